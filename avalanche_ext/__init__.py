@@ -1,0 +1,1 @@
+"""Graph continual learning, Graph2Hyper and HyperGKL for Avalanche."""

@@ -1,0 +1,1 @@
+"""Workarounds for Avalanche's defects, one module each."""

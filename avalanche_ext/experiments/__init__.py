@@ -1,0 +1,1 @@
+"""Presets, the runner, results and reports, behind the command line."""

@@ -1,0 +1,1 @@
+"""Graph benchmarks and strategies by name."""

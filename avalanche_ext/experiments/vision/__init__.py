@@ -1,0 +1,1 @@
+"""Vision benchmarks and strategies by name."""

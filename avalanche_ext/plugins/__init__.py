@@ -1,0 +1,1 @@
+"""One mechanism each, wired to Avalanche's hooks."""

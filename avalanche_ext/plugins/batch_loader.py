@@ -1,0 +1,71 @@
+"""Batches cut from tensors, in place of Avalanche's sample-by-sample loaders."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from avalanche.benchmarks.utils.data_loader import (
+    SingleDatasetDataLoader,
+    TaskBalancedDataLoader,
+)
+from avalanche.core import SupervisedPlugin
+from torch import Tensor
+
+from benchmarks_graph.tensor_streams import BatchedDataset
+
+__all__ = ["BatchLoader", "BatchLoaderPlugin"]
+
+
+class BatchLoader:
+    """Iterates over a :class:`BatchedDataset`. Only shuffling draws random numbers."""
+
+    def __init__(
+        self,
+        dataset: BatchedDataset,
+        batch_size: int,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.drop_last = drop_last
+        self._size = len(dataset)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(self._size, self.batch_size)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        # Order means nothing inside a single batch, and a fixed one can be cached.
+        shuffle = self.shuffle and self._size > self.batch_size
+        order = torch.randperm(self._size) if shuffle else torch.arange(self._size)
+        for positions in order.split(self.batch_size)[: len(self)]:
+            yield self.dataset.batch(positions)
+
+
+class BatchLoaderPlugin(SupervisedPlugin):
+    """Gives any strategy a :class:`BatchLoader` on this package's streams.
+
+    Loaders that mix several data sets, such as Replay's or one that balances
+    tasks, are left alone, and so are other streams.
+    """
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        _swap(strategy, TaskBalancedDataLoader)
+
+    def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
+        _swap(strategy, SingleDatasetDataLoader)
+
+
+def _swap(strategy: Any, default_kind: type) -> None:
+    loader = strategy.dataloader
+    if type(loader) is not default_kind or len(loader.datasets) != 1:
+        return
+    if getattr(strategy.adapted_dataset, "is_batched", False):
+        strategy.dataloader = BatchLoader(
+            strategy.adapted_dataset,
+            loader.batch_sizes[0],
+            shuffle=loader.loader_kwargs.get("shuffle", False),
+            drop_last=loader.loader_kwargs.get("drop_last", False),
+        )

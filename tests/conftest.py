@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+# Test processes share the cores, here and in the commands that they start.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def real_data():
+    """The folder that holds ``graphs/`` and ``vision/``."""
+    folder = Path(os.environ.get("AVALANCHE_EXT_DATA", ""))
+    if not (folder / "graphs").is_dir():
+        pytest.skip("AVALANCHE_EXT_DATA does not point at the real data")
+    return folder
