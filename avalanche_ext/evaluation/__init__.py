@@ -1,1 +1,18 @@
-"""Metrics and figures."""
+"""Metrics for Avalanche's ``EvaluationPlugin``."""
+
+from avalanche.evaluation import PluginMetric
+
+from avalanche_ext.evaluation.accuracy_matrix import AccuracyMatrix
+from avalanche_ext.evaluation.parameters import ParameterCounts
+from avalanche_ext.evaluation.task_id import TaskIdAccuracy
+
+__all__ = ["AccuracyMatrix", "ParameterCounts", "TaskIdAccuracy", "continual_metrics"]
+
+
+def continual_metrics(balanced: bool = False) -> list[PluginMetric]:
+    """The accuracy matrix, task-id accuracy and parameter counts.
+
+    :param balanced: score each task by the mean of its classes' recalls. CGLB does;
+        the vision papers do not.
+    """
+    return [AccuracyMatrix(balanced), TaskIdAccuracy(), ParameterCounts()]

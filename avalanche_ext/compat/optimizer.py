@@ -1,0 +1,14 @@
+"""An optimizer that Avalanche's ``save_checkpoint`` can write.
+
+``torch.optim`` deletes the names of its submodules, so dill cannot find
+``torch.optim.adam.Adam`` again and tries to pickle the class by value, which fails.
+Upstream fix: pickle with dill's ``byref=True``.
+"""
+
+import torch
+
+__all__ = ["Adam"]
+
+
+class Adam(torch.optim.Adam):
+    """``torch.optim.Adam``, in a module where dill finds it."""

@@ -1,0 +1,31 @@
+"""Stops training when the loss is no longer a number."""
+
+import math
+from typing import Any
+
+from avalanche.core import SupervisedPlugin
+
+__all__ = ["FiniteLossPlugin"]
+
+
+class FiniteLossPlugin(SupervisedPlugin):
+    """Raises ``FloatingPointError`` before a NaN or infinite loss reaches weights."""
+
+    def before_update(self, strategy: Any, **kwargs: Any) -> None:
+        loss = strategy.loss.item()
+        if not math.isfinite(loss):
+            raise FloatingPointError(
+                f"The loss became {loss} in epoch {strategy.clock.train_exp_epochs} "
+                f"of experience {strategy.clock.train_exp_counter}: {_cause(strategy)}."
+            )
+
+
+def _cause(strategy: Any) -> str:
+    if not strategy.mb_x.isfinite().all():
+        return "the inputs hold NaN or infinite values"
+    if not strategy.mb_output.isfinite().all():
+        return "the model's output overflowed. Lower the learning rate"
+    return (
+        "the model's output is finite, so the criterion or a plugin's penalty "
+        "overflowed. Lower its weight or the learning rate"
+    )
