@@ -10,6 +10,9 @@ from torch import Tensor
 
 __all__ = ["SparseMatrix", "to_scipy_csr", "to_torch_csr"]
 
+#: From this width on, a CPU multiplies two to three times faster by embedding_bag.
+_WIDE = 16
+
 
 def to_torch_csr(matrix: sp.sparray | sp.spmatrix) -> Tensor:
     """A float32 CSR tensor, which shares the matrix's memory where it can."""
@@ -66,7 +69,17 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
         ctx.matrix = matrix
-        return matrix.tensor @ dense.contiguous()
+        csr, dense = matrix.tensor, dense.contiguous()
+        if dense.is_cuda or dense.shape[1] < _WIDE:
+            return csr @ dense
+        return torch.nn.functional.embedding_bag(
+            csr.col_indices(),
+            dense.detach(),
+            csr.crow_indices(),
+            mode="sum",
+            per_sample_weights=csr.values(),
+            include_last_offset=True,
+        )
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:  # type: ignore[override]

@@ -48,7 +48,7 @@ class BatchLoaderPlugin(SupervisedPlugin):
     """Gives any strategy a :class:`BatchLoader` on this package's streams.
 
     Loaders that mix several data sets, such as Replay's or one that balances
-    tasks, are left alone, and so are other streams.
+    tasks over several batches, are left alone, and so are other streams.
     """
 
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
@@ -60,12 +60,13 @@ class BatchLoaderPlugin(SupervisedPlugin):
 
 def _swap(strategy: Any, default_kind: type) -> None:
     loader = strategy.dataloader
-    if type(loader) is not default_kind or len(loader.datasets) != 1:
+    if type(loader) is not default_kind:
         return
-    if getattr(strategy.adapted_dataset, "is_batched", False):
+    is_plain = len(loader.datasets) == 1 or len(loader) == 1
+    if is_plain and getattr(strategy.adapted_dataset, "is_batched", False):
         strategy.dataloader = BatchLoader(
             strategy.adapted_dataset,
-            loader.batch_sizes[0],
+            sum(loader.batch_sizes),
             shuffle=loader.loader_kwargs.get("shuffle", False),
             drop_last=loader.loader_kwargs.get("drop_last", False),
         )

@@ -1,0 +1,152 @@
+"""GCN, GAT, GIN and SGC, from PyG's layers.
+
+Each is an ordinary ``(x, edge_index)`` module. Each also takes sparse features, and
+edges that were normalised beforehand. The first linear map runs before the first
+aggregation, with which it commutes, so that sparse features never turn dense.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GATConv, GCNConv, GINConv
+
+from benchmarks_graph.adjacency import Adjacency
+from benchmarks_graph.snapshot import Features
+from benchmarks_graph.sparse import SparseMatrix
+
+__all__ = ["GAT", "GCN", "GIN", "SGC", "Backbone", "make_backbone"]
+
+
+class Backbone(nn.Module):
+    """Maps ``[N, in_channels]`` features to ``[N, out_channels]``.
+
+    :param layers: how many hops a node sees.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hidden_channels: int = 256,
+        layers: int = 2,
+    ) -> None:
+        super().__init__()
+        if layers < 2:
+            raise ValueError(f"A backbone needs at least two layers, not {layers}.")
+        self.layers = layers
+        self.out_channels = out_channels
+        # A row for each feature, which is the order that sparse products read.
+        self.projection = nn.Parameter(torch.empty(in_channels, hidden_channels))
+        nn.init.xavier_uniform_(self.projection)
+        self.convs = nn.ModuleList(
+            self._build([hidden_channels] * layers + [out_channels])
+        )
+
+    def _build(self, widths: list[int]) -> list[nn.Module]:
+        raise NotImplementedError
+
+    def _edges(self, adjacency: Adjacency) -> Any:
+        return adjacency.normalized
+
+    def forward(self, x: Features, edge_index: Tensor | Adjacency) -> Tensor:
+        return self.from_projected(x @ self.projection, edge_index)
+
+    def from_projected(self, h: Tensor, edge_index: Tensor | Adjacency) -> Tensor:
+        """Everything after the first linear map."""
+        edges = self._edges(Adjacency.of(edge_index, len(h)))
+        for index, conv in enumerate(self.convs):
+            h = conv(h.relu() if index else h, edges)
+        return h
+
+
+class _GCNConv(GCNConv):
+    """Aggregates by one sparse product a hop, without a message for each edge."""
+
+    def __init__(self, in_channels: int, out_channels: int, hops: int = 1) -> None:
+        super().__init__(in_channels, out_channels, normalize=False)
+        self.hops = hops
+
+    def propagate(self, edges: SparseMatrix, x: Tensor, **kwargs: Any) -> Tensor:
+        for _ in range(self.hops):
+            x = edges @ x
+        return x
+
+
+class _GINConv(GINConv):
+    def propagate(self, edges: SparseMatrix, x: tuple, **kwargs: Any) -> Tensor:
+        return edges @ x[0]
+
+
+def _projected_already(conv: GCNConv | GATConv) -> nn.Module:
+    conv.lin = nn.Identity()
+    return conv
+
+
+class GCN(Backbone):
+    """``Â ReLU(Â X W₁ + b₁) W₂ + b₂``, with Â normalised symmetrically."""
+
+    def _build(self, widths: list[int]) -> list[nn.Module]:
+        first, *rest = (_GCNConv(a, b) for a, b in pairwise(widths))
+        return [_projected_already(first), *rest]
+
+
+class SGC(Backbone):
+    """``ReLU(Â^layers X W₁ + b₁) W₂ + b₂``, the form that TPP and Graph2Hyper use."""
+
+    def _build(self, widths: list[int]) -> list[nn.Module]:
+        hidden, out = widths[-2:]
+        smoothing = _GCNConv(hidden, hidden, hops=self.layers)
+        return [_projected_already(smoothing), _GCNConv(hidden, out, hops=0)]
+
+
+class GAT(Backbone):
+    """Attention with eight heads in each hidden layer, and one in the last."""
+
+    def _build(self, widths: list[int]) -> list[nn.Module]:
+        hidden, out = widths[-2:]
+        if hidden % 8:
+            raise ValueError(f"GAT's 8 heads cannot share {hidden} hidden units.")
+        first, *rest = (GATConv(hidden, hidden // 8, heads=8) for _ in widths[2:])
+        return [_projected_already(first), *rest, GATConv(hidden, out)]
+
+    def _edges(self, adjacency: Adjacency) -> Tensor:
+        return adjacency.edge_index
+
+
+class GIN(Backbone):
+    """Each layer is a two-layer MLP of ``(I + A) X``."""
+
+    def _build(self, widths: list[int]) -> list[nn.Module]:
+        mlps = [
+            nn.Sequential(
+                nn.Linear(a, a) if i else _Bias(a), nn.ReLU(), nn.Linear(a, b)
+            )
+            for i, (a, b) in enumerate(pairwise(widths))
+        ]
+        return [_GINConv(mlp) for mlp in mlps]
+
+    def _edges(self, adjacency: Adjacency) -> SparseMatrix:
+        return adjacency.plain
+
+
+class _Bias(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.bias
+
+
+_BY_NAME = {"gcn": GCN, "gat": GAT, "gin": GIN, "sgc": SGC}
+
+
+def make_backbone(name: str, *sizes: int) -> Backbone:
+    """The backbone of this name, built with :class:`Backbone`'s arguments."""
+    if name not in _BY_NAME:
+        raise ValueError(
+            f"No backbone is {name!r}. Choose from: {', '.join(_BY_NAME)}."
+        )
+    return _BY_NAME[name](*sizes)

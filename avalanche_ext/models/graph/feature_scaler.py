@@ -1,0 +1,68 @@
+"""Features on one scale, whatever their units."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from benchmarks_graph.snapshot import HostFeatures
+
+__all__ = ["FeatureScaler"]
+
+#: A column that is non-zero this often is a measurement, and not a count or a flag.
+_MEASUREMENT_FROM = 0.9
+#: Statistics come from at most about this many nodes.
+_MAX_ROWS = 50_000
+
+
+class FeatureScaler(nn.Module):
+    """Scales each column, then each row. Sparse features stay sparse.
+
+    A measurement, such as a price or an embedding, is standardised. Any other
+    column is divided by its typical non-zero size, which leaves flags as they are.
+    ``asinh`` then tames large counts and outliers, and each row is scaled to nearly
+    unit length. The statistics come from one graph and never change.
+    """
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.zeros(num_features))
+        self.register_buffer("scale", torch.ones(num_features))
+
+    def fit(self, x: HostFeatures) -> None:
+        entries = sp.coo_array(x[:: max(1, x.shape[0] // _MAX_ROWS)], dtype=np.float64)
+        rows, width = entries.shape
+
+        def column_sums(values: np.ndarray | None) -> np.ndarray:
+            return np.bincount(entries.col, values, minlength=width)
+
+        counts = column_sums(None)
+        mean = column_sums(entries.data) / rows
+        squares = column_sums((entries.data - mean[entries.col]) ** 2)
+        deviation = np.sqrt((squares + (rows - counts) * mean**2) / rows)
+        is_measured = (counts >= _MEASUREMENT_FROM * rows) & (
+            deviation > 1e-5 * np.abs(mean)
+        )
+        # A geometric mean, which starts from the whole matrix's for rare columns.
+        logs = np.log(np.abs(entries.data))
+        others = logs[~is_measured[entries.col]]
+        prior = np.median(others if others.size else logs) if logs.size else 0.0
+        typical = np.exp((column_sums(logs) + prior) / (counts + 1))
+        self.center.copy_(torch.from_numpy(np.where(is_measured, mean, 0)))
+        self.scale.copy_(torch.from_numpy(np.where(is_measured, deviation, typical)))
+
+    def forward(self, x: HostFeatures) -> HostFeatures:
+        center, scale = self.center.cpu().numpy(), self.scale.cpu().numpy()
+        # The added 1 keeps a row's size visible where there are few features.
+        if isinstance(x, np.ndarray):
+            x = torch.from_numpy((x - center) / scale).asinh_().numpy()
+            x /= np.sqrt(1 + np.einsum("ij,ij->i", x, x))[:, None]
+            return x
+        ones = sp.csr_array(np.ones((x.shape[0], 1), dtype=np.float32))
+        x = x - ones @ sp.csr_array(center[None])
+        x.data = np.arcsinh(x.data / scale[x.indices])
+        x.data /= np.repeat(np.sqrt(1 + x.power(2).sum(axis=1)), np.diff(x.indptr))
+        return x

@@ -1,0 +1,29 @@
+"""CGLB's loss, and logits that rule classes out."""
+
+import torch
+from torch import Tensor, nn
+
+__all__ = ["MASKED", "BalancedCrossEntropy", "abstain"]
+
+#: The logit of a class that is ruled out. Infinity would turn penalties into NaN.
+MASKED = -1e4
+
+
+class BalancedCrossEntropy(nn.Module):
+    """Cross-entropy in which each class of the batch weighs the same.
+
+    The weights come from the batch and not from the current task, because GEM and
+    the replay methods call the criterion on old classes too.
+    """
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        sizes = labels.bincount(minlength=logits.shape[1]).clamp(min=1)
+        return nn.functional.cross_entropy(logits, labels, weight=1 / sizes)
+
+
+def abstain(logits: Tensor, is_answered: Tensor) -> Tensor:
+    """Make unanswered rows score as wrong: they pick an added, last column."""
+    if is_answered.all():
+        return logits
+    nothing = torch.where(is_answered, MASKED, 0.0)[:, None]
+    return torch.cat([logits.masked_fill(~is_answered[:, None], MASKED), nothing], 1)
