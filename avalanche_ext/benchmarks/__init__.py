@@ -1,1 +1,17 @@
-"""Vision streams."""
+"""Vision streams, whose batches are cut from tensors."""
+
+from avalanche_ext.benchmarks.vision import (
+    cifar100_10,
+    five_datasets,
+    omniglot_rotation,
+    permuted_digits,
+    permuted_mnist,
+)
+
+__all__ = [
+    "cifar100_10",
+    "five_datasets",
+    "omniglot_rotation",
+    "permuted_digits",
+    "permuted_mnist",
+]

@@ -1,0 +1,223 @@
+"""The task-incremental vision benchmarks. Labels count from 0 in every task."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from avalanche_ext.benchmarks.images import Images, ImageSamples
+from avalanche_ext.benchmarks.sources import is_sample, load_omniglot, load_train_test
+from benchmarks_graph.tensor_streams import StreamBenchmark
+
+__all__ = [
+    "VisionBenchmark",
+    "cifar100_10",
+    "five_datasets",
+    "omniglot_rotation",
+    "permuted_digits",
+    "permuted_mnist",
+]
+
+FIVE_DATASETS = ("mnist", "cifar10", "svhn", "fashion_mnist", "notmnist")
+_SPLITS = ("train", "valid", "test")
+
+#: The training, validation and test samples of one task.
+Task = Sequence[ImageSamples]
+
+
+class VisionBenchmark(StreamBenchmark):
+    """Train, valid and test streams of images of one ``input_shape``, ``(C, H, W)``."""
+
+    def __init__(self, tasks: Sequence[Task], note: str | None = None) -> None:
+        super().__init__(
+            {name: [task[i] for task in tasks] for i, name in enumerate(_SPLITS)},
+            [list(range(max(int(s.labels.max()) for s in task) + 1)) for task in tasks],
+        )
+        self.input_shape = tuple(tasks[0][0][0][0].shape)
+        self.note = note
+
+
+def permuted_mnist(
+    data: str | Path | None = None, *, tasks: int = 10, seed: int = 0
+) -> VisionBenchmark:
+    """MNIST under one fixed pixel permutation a task; a tenth validates.
+
+    :param data: an npz file with ``x_train``, ``y_train``, ``x_test`` and ``y_test``.
+        None downloads the data.
+    """
+    _check_tasks(tasks)
+    train, test = load_train_test("mnist", data)
+    note = "a sample of MNIST" if is_sample("mnist", train, test) else None
+    return VisionBenchmark(_permuted(train, test, tasks, seed), note)
+
+
+def permuted_digits(*, tasks: int = 5, seed: int = 0) -> VisionBenchmark:
+    """Like :func:`permuted_mnist`, on the 8×8 digits that scikit-learn bundles."""
+    _check_tasks(tasks)
+    digits = load_digits()
+    pixels = digits.images.astype(np.uint8)
+    held_out = np.arange(len(pixels)) % 5 == 4
+    train, test = (Images(pixels[s], digits.target[s]) for s in (~held_out, held_out))
+    return VisionBenchmark(_permuted(train, test, tasks, seed))
+
+
+def omniglot_rotation(
+    data: str | Path | None = None,
+    *,
+    tasks: int = 100,
+    by_drawing: bool = False,
+    seed: int = 0,
+) -> VisionBenchmark:
+    """Twelve characters a task at 32×32, each drawing in four rotations.
+
+    :param data: an npz file with ``x`` and ``y``, where ink is 0. None downloads it.
+    :param by_drawing: keep the rotations of a drawing in one split. The usual
+        protocol does not, so it tests on rotations of training images.
+    """
+    drawings = load_omniglot(data)
+    characters = drawings.labels.unique()
+    _check_tasks(tasks, len(characters) // 12)
+    generator = torch.Generator().manual_seed(seed)
+    built = []
+    for task, classes in enumerate(characters.split(12)[:tasks]):
+        rows = torch.isin(drawings.labels, classes).nonzero().flatten()
+        small = _shrink(255 - drawings.pixels[rows.numpy()])
+        labels = torch.searchsorted(classes, drawings.labels[rows])
+        rotated = np.concatenate([np.rot90(small, turn, (1, 2)) for turn in range(4)])
+        images = Images(rotated, labels.repeat(4))
+        units = labels if by_drawing else images.labels
+        rest, test = _hold_out(torch.arange(len(units)), units, 0.25, generator)
+        parts = [*_hold_out(rest, units, 0.1, generator), test]
+        if by_drawing:
+            turns = len(rows) * torch.arange(4)[:, None]
+            parts = [(part + turns).flatten() for part in parts]
+        built.append(_task(task, [(images, part) for part in parts]))
+    is_whole = len(drawings) >= 20 * len(characters) and len(characters) >= 1200
+    return VisionBenchmark(built, None if is_whole else "a sample of Omniglot")
+
+
+def cifar100_10(
+    data: str | Path | None = None, *, tasks: int = 10, seed: int = 0
+) -> VisionBenchmark:
+    """CIFAR-100 in tasks of ten classes, drawn by the seed; a twentieth validates.
+
+    :param data: as for :func:`permuted_mnist`.
+    """
+    train, test = load_train_test("cifar100", data)
+    labels = train.labels.unique()
+    _check_tasks(tasks, len(labels) // 10)
+    generator = torch.Generator().manual_seed(seed)
+    order = labels[torch.randperm(len(labels), generator=generator)]
+    built = []
+    for task, classes in enumerate(order.split(10)[:tasks]):
+        rows, test_rows = (
+            torch.isin(part.labels, classes).nonzero().flatten()
+            for part in (train, test)
+        )
+        fit, valid = _hold_out(rows, train.labels, 0.05, generator)
+        parts = [(train, fit), (train, valid), (test, test_rows)]
+        built.append(_task(task, parts, classes=classes.sort().values))
+    note = "a sample of CIFAR-100" if is_sample("cifar100", train, test) else None
+    return VisionBenchmark(built, note)
+
+
+def five_datasets(
+    data: str | Path | None = None, *, tasks: int = 5, seed: int = 0
+) -> VisionBenchmark:
+    """MNIST, CIFAR-10, SVHN, Fashion-MNIST and notMNIST at 3×32×32; a tenth validates.
+
+    :param data: a folder with ``mnist.npz``, ``cifar10.npz``, ``svhn.npz``,
+        ``fashion_mnist.npz`` and ``notmnist.npz``. None downloads them.
+    """
+    _check_tasks(tasks, len(FIVE_DATASETS))
+    if data is not None and not Path(data).is_dir():
+        raise NotADirectoryError(f"{data} is not a folder of the five npz files.")
+    generator = torch.Generator().manual_seed(seed)
+    built, samples = [], []
+    for task, name in enumerate(FIVE_DATASETS[:tasks]):
+        path = None if data is None else Path(data) / f"{name}.npz"
+        train, test = (_padded(part, name) for part in load_train_test(name, path))
+        built.append(_task(task, _whole(train, test, generator)))
+        if is_sample(name, train, test):
+            samples.append(name)
+    note = f"samples of {', '.join(samples)}" if samples else None
+    return VisionBenchmark(built, note)
+
+
+def _check_tasks(tasks: int, most: int | None = None) -> None:
+    if tasks < 1:
+        raise ValueError(f"tasks must be at least 1, not {tasks}.")
+    if most is not None and tasks > most:
+        raise ValueError(f"This data has classes for {most} tasks, not {tasks}.")
+
+
+def _permuted(train: Images, test: Images, tasks: int, seed: int) -> list[Task]:
+    generator = torch.Generator().manual_seed(seed)
+    parts = _whole(train, test, generator)
+    area = train.pixels.shape[1] * train.pixels.shape[2]
+    return [
+        _task(task, parts, permutation=torch.randperm(area, generator=generator))
+        for task in range(tasks)
+    ]
+
+
+def _whole(
+    train: Images, test: Images, generator: torch.Generator
+) -> list[tuple[Images, Tensor]]:
+    order = torch.randperm(len(train), generator=generator)
+    valid, fit = order.tensor_split([len(train) // 10])
+    return [(train, fit), (train, valid), (test, torch.arange(len(test)))]
+
+
+def _hold_out(
+    rows: Tensor, labels: Tensor, share: float, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Split ``rows`` in two. The second part takes ``share`` of every class."""
+    rows = rows[torch.randperm(len(rows), generator=generator)]
+    held = torch.zeros(len(rows), dtype=torch.bool)
+    for label in labels[rows].unique():
+        members = (labels[rows] == label).nonzero().flatten()
+        held[members[: max(1, round(share * len(members)))]] = True
+    return rows[~held], rows[held]
+
+
+def _task(
+    task: int,
+    parts: Sequence[tuple[Images, Tensor]],
+    classes: Tensor | None = None,
+    permutation: Tensor | None = None,
+) -> Task:
+    for name, (_, rows) in zip(_SPLITS, parts, strict=True):
+        if len(rows) == 0:
+            raise ValueError(f"Too few images: task {task} has none for '{name}'.")
+    # Only the task's own training images, so nothing leaks from a later task.
+    images, rows = parts[0]
+    pixels = torch.from_numpy(images.pixels[rows[:2000].numpy()]).float().flatten(0, 2)
+    moments = torch.stack([pixels.mean(0), pixels.std(0).clamp(min=1)])
+    samples = []
+    for images, rows in parts:
+        labels = images.labels[rows]
+        if classes is not None:
+            labels = torch.searchsorted(classes, labels)
+        samples.append(ImageSamples(images, rows, labels, task, moments, permutation))
+    return samples
+
+
+def _shrink(pixels: np.ndarray) -> np.ndarray:
+    batch = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
+    batch = interpolate(batch, (32, 32), mode="bilinear", antialias=True)
+    return batch.round().byte().permute(0, 2, 3, 1).numpy()
+
+
+def _padded(images: Images, name: str) -> Images:
+    count, height, width, _ = images.pixels.shape
+    if max(height, width) > 32:
+        raise ValueError(f"{name} has images of {height}×{width}, larger than 32×32.")
+    pixels = np.zeros((count, 32, 32, 3), np.uint8)
+    top, left = (32 - height) // 2, (32 - width) // 2
+    pixels[:, top : top + height, left : left + width] = images.pixels
+    return Images(pixels, images.labels)

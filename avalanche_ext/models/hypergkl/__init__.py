@@ -1,0 +1,1 @@
+"""HyperGKL's mathematics: the hypergraph, its decoder, skill layers and the search."""

@@ -1,0 +1,122 @@
+"""From "Overcoming Catastrophic Forgetting with Hard Attention to the Task"."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from avalanche_ext.models.vision.layers import weight_layers
+from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
+from avalanche_ext.models.vision.networks import Network
+
+__all__ = ["HardAttentionNetwork"]
+
+# Adam moves a parameter by about its rate a step. Unscaled, an embedding would not
+# change sign within a short task.
+_EMBEDDING_SCALE = 20.0
+
+
+class HardAttentionNetwork(MultiHeadNetwork):
+    r"""Each task gates the units of ``body`` with :math:`\sigma(s e)`.
+
+    A weight between two units that earlier tasks use no longer trains. Outside
+    training the gates are exactly 0 or 1.
+    """
+
+    def __init__(self, body: Network) -> None:
+        super().__init__(body)
+        self.layers = weight_layers(self.body)
+        self.readers = dict(body.readers)
+        self.embeddings = nn.ModuleDict()
+        self.finished: list[int] = []
+        #: ``s``, which :class:`HardAttentionPlugin` raises during each epoch.
+        self.sharpness = 1.0
+
+    def add_task(self, task: int, classes: Sequence[int]) -> None:
+        super().add_task(task, classes)
+        widths = [len(self.layers[name].weight) for name in self.readers]
+        self.embeddings[str(task)] = nn.ParameterList(
+            torch.randn(width) / _EMBEDDING_SCALE for width in widths
+        ).to(self._adaptation_device)
+
+    def task_modules(self, task: int) -> list[nn.Module]:
+        return [*super().task_modules(task), self.embeddings[str(task)]]
+
+    def finish_task(self, task: int) -> None:
+        super().finish_task(task)
+        self.finished.append(task)
+
+    def _embeddings(self, task: int) -> list[nn.Parameter]:
+        return list(self.embeddings[str(task)].parameters())
+
+    def gates(self, task: int) -> dict[str, Tensor]:
+        """By gated layer, how open each of its units is."""
+        is_soft = self.training and task not in self.finished
+        slope = self.sharpness * _EMBEDDING_SCALE
+        return {
+            name: (slope * embedding).sigmoid() if is_soft else (embedding > 0).float()
+            for name, embedding in zip(
+                self.readers, self._embeddings(task), strict=True
+            )
+        }
+
+    def taken(self) -> dict[str, Tensor]:
+        """By gated layer, the units that a finished task uses."""
+        tasks = [self._embeddings(task) for task in self.finished]
+        return {
+            name: torch.stack(embeddings).amax(0) > 0
+            for name, *embeddings in zip(self.readers, *tasks, strict=True)
+            if embeddings
+        }
+
+    def new_capacity(self, task: int) -> Tensor:
+        """The share of the free units that ``task`` opens."""
+        gates = torch.cat(list(self.gates(task).values()))
+        if not self.finished:
+            return gates.mean()
+        free = ~torch.cat(list(self.taken().values()))
+        return (gates * free).sum() / free.sum().clamp(min=1)
+
+    @torch.no_grad()
+    def compensate(self, task: int, max_sharpness: float) -> None:
+        """Turn the embeddings' gradients into what a sigmoid of slope 1 would give."""
+        for parameter in self._embeddings(task):
+            parameter.clamp_(-6 / _EMBEDDING_SCALE, 6 / _EMBEDDING_SCALE)
+            embedding = parameter * _EMBEDDING_SCALE
+            sharp = (self.sharpness * embedding).clamp(-50, 50).cosh() + 1
+            if parameter.grad is not None:
+                scale = max_sharpness / self.sharpness / (embedding.cosh() + 1)
+                parameter.grad *= scale * sharp
+
+    def _run_body(self, x: Tensor, task: int) -> Tensor:
+        gates, taken = self.gates(task), self.taken()
+        writers = {reader: name for name, reader in self.readers.items()}
+        gated = {}
+        for name, layer in self.layers.items():
+            weight, bias, writer = (
+                layer.weight.flatten(1),
+                layer.bias,
+                writers.get(name),
+            )
+            # Units without a gate are open to every task, so the first one takes them.
+            rows, columns = (weight.new_ones(size) for size in weight.shape)
+            if self.finished:
+                held = taken.get(name, rows > 0)
+                read = _spread(taken[writer], len(columns)) if writer else columns > 0
+                weight = torch.where(held[:, None] & read, weight.detach(), weight)
+                bias = None if bias is None else torch.where(held, bias.detach(), bias)
+            rows = gates.get(name, rows)
+            weight = weight * rows[:, None]
+            if writer:
+                # A normalisation between two layers would reopen a closed unit.
+                weight = weight * _spread(gates[writer], len(columns))
+            gated[f"{name}.weight"] = weight.view_as(layer.weight)
+            if bias is not None:
+                gated[f"{name}.bias"] = bias * rows
+        return functional_call(self.body, gated, x, tie_weights=False)
+
+
+def _spread(units: Tensor, fan_in: int) -> Tensor:
+    """One value for each column of a weight matrix that reads these units."""
+    return units[:, None].expand(-1, fan_in // len(units)).flatten()

@@ -1,0 +1,194 @@
+"""The four networks of the vision benchmarks, without their heads.
+
+Each comes at a size for a CPU, and with ``paper=True`` at the published size.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+__all__ = ["MLP", "NETWORKS", "AlexNet", "LeNet", "Network", "ResNet18"]
+
+
+class Network(nn.Sequential):
+    """Maps ``[B, C, H, W]`` images to ``[B, features]``.
+
+    :param input_shape: ``(C, H, W)``.
+    :param paper: take the published size.
+    """
+
+    features: int
+    #: The layers that HyperGKL's paper turns into skills.
+    skill_layers: Sequence[str]
+    #: Whether a ReLU follows those layers with no normalisation between.
+    rectified_skills = True
+    #: Each layer that HAT gates, with the only layer that reads its units.
+    readers: dict[str, str | None]
+
+    def __init__(self, input_shape: Sequence[int], paper: bool = False) -> None:
+        if len(input_shape) != 3:
+            raise ValueError(f"input_shape must be (C, H, W), not {input_shape}.")
+        self.input_shape = tuple(input_shape)
+        self.paper = paper
+        super().__init__(OrderedDict(self._layers()))
+
+    def _layers(self) -> dict[str, nn.Module]:
+        raise NotImplementedError
+
+    def _flat_size(self, layers: dict[str, nn.Module]) -> int:
+        try:
+            blank = torch.zeros(1, *self.input_shape)
+            return nn.Sequential(*layers.values()).eval()(blank).numel()
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                f"Images of {self.input_shape} are too small for {type(self).__name__}."
+            ) from error
+
+
+class MLP(Network):
+    """Two hidden layers of 100 units, at either size."""
+
+    features = 100
+    skill_layers = ("dense1", "dense2")
+    readers = {"dense1": "dense2", "dense2": None}
+
+    def _layers(self) -> dict[str, nn.Module]:
+        return {
+            "flatten": nn.Flatten(),
+            "dense1": nn.Linear(math.prod(self.input_shape), 100),
+            "relu1": nn.ReLU(),
+            "dense2": nn.Linear(100, 100),
+            "relu2": nn.ReLU(),
+        }
+
+
+class LeNet(Network):
+    """Two 5×5 convolutions and two dense layers, whose inputs are normalised."""
+
+    skill_layers = ("conv2",)
+    readers = {
+        "conv1": "conv2",
+        "conv2": "dense1",
+        "dense1": "dense2",
+        "dense2": None,
+    }
+
+    def _layers(self) -> dict[str, nn.Module]:
+        first, second = (64, 128) if self.paper else (16, 32)
+        hidden, self.features = (2500, 1500) if self.paper else (512, 256)
+        padding = 2 if self.paper else 0
+        layers = {
+            "layout": _ChannelsLast(),
+            "conv1": nn.Conv2d(self.input_shape[0], first, 5, padding=padding),
+            "pool1": nn.MaxPool2d(3, 2),
+            "relu1": nn.ReLU(),
+            "conv2": nn.Conv2d(first, second, 5, padding=padding),
+            "pool2": nn.MaxPool2d(3, 2),
+            "relu2": nn.ReLU(),
+            "instance_norm": nn.GroupNorm(second, second, affine=False),
+            "flatten": nn.Flatten(),
+        }
+        flat = self._flat_size(layers)
+        return layers | _dense_layers(flat, hidden, self.features, dropout=0.0)
+
+
+class AlexNet(Network):
+    """Three convolutions and two dense layers, whose inputs are normalised."""
+
+    skill_layers = ("conv2", "dense1")
+    readers = {
+        "conv1": "conv2",
+        "conv2": "conv3",
+        "conv3": "dense1",
+        "dense1": "dense2",
+        "dense2": None,
+    }
+
+    def _layers(self) -> dict[str, nn.Module]:
+        widths = (64, 128, 256) if self.paper else (16, 32, 64)
+        self.features = 2048 if self.paper else 256
+        layers: dict[str, nn.Module] = {"layout": _ChannelsLast()}
+        channels = self.input_shape[0]
+        for i, (width, kernel) in enumerate(zip(widths, (4, 3, 2), strict=True), 1):
+            layers[f"conv{i}"] = nn.Conv2d(channels, width, kernel)
+            layers[f"pool{i}"] = nn.MaxPool2d(2)
+            layers[f"relu{i}"] = nn.ReLU()
+            if self.paper:
+                layers[f"dropout{i}"] = nn.Dropout(0.5 if i == 3 else 0.2)
+            channels = width
+        layers["flatten"] = nn.Flatten()
+        flat = self._flat_size(layers)
+        dropout = 0.5 if self.paper else 0.2
+        return layers | _dense_layers(flat, self.features, self.features, dropout)
+
+
+class ResNet18(Network):
+    """The reduced ResNet-18. The CPU size halves the image in its first layer."""
+
+    skill_layers = ("stage1.0.conv1", "stage3.0.conv1")
+    rectified_skills = False
+    readers = {
+        f"stage{stage}.{block}.conv1": f"stage{stage}.{block}.conv2"
+        for stage in range(1, 5)
+        for block in range(2)
+    }
+
+    def _layers(self) -> dict[str, nn.Module]:
+        width, stride = (20, 1) if self.paper else (8, 2)
+        self.features = 8 * width
+        layers: dict[str, nn.Module] = {
+            "layout": _ChannelsLast(),
+            "stem": nn.Conv2d(self.input_shape[0], width, 3, stride, 1, bias=False),
+            "norm": nn.BatchNorm2d(width),
+            "relu": nn.ReLU(),
+        }
+        for stage in range(1, 5):
+            stride = 1 if stage == 1 else 2
+            layers[f"stage{stage}"] = nn.Sequential(
+                _Block(width, width * stride, stride),
+                _Block(width * stride, width * stride, 1),
+            )
+            width *= stride
+        return layers | {"pool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.norm1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.norm2 = nn.BatchNorm2d(outputs)
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
+            self.shortcut.append(nn.BatchNorm2d(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.norm1(self.conv1(x)).relu()
+        return (self.norm2(self.conv2(hidden)) + self.shortcut(x)).relu()
+
+
+class _ChannelsLast(nn.Module):
+    """In this layout, a CPU convolves and pools up to twice as fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
+
+
+def _dense_layers(
+    inputs: int, hidden: int, outputs: int, dropout: float
+) -> dict[str, nn.Module]:
+    layers: dict[str, nn.Module] = {}
+    for i, (reads, writes) in enumerate([(inputs, hidden), (hidden, outputs)], 1):
+        layers[f"dense_norm{i}"] = nn.LayerNorm(reads, elementwise_affine=False)
+        layers[f"dense{i}"] = nn.Linear(reads, writes)
+        layers[f"dense_relu{i}"] = nn.ReLU()
+        layers[f"dense_dropout{i}"] = nn.Dropout(dropout)
+    return layers
+
+
+NETWORKS = {kind.__name__.lower(): kind for kind in (MLP, LeNet, AlexNet, ResNet18)}

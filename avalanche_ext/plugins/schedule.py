@@ -1,0 +1,65 @@
+"""How long each task trains, and at what rate."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from avalanche.core import SupervisedPlugin
+
+__all__ = ["CosineRestartPlugin", "ShortEpochPlugin", "cosine_rate"]
+
+
+def cosine_rate(lr: float, step: int, steps: int) -> float:
+    """Half a cosine wave, from ``lr`` at step 0 down to 0 at ``steps``."""
+    return lr * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+
+class CosineRestartPlugin(SupervisedPlugin):
+    """Starts each task with a fresh optimizer, whose rate falls from ``lr`` to 0.
+
+    Put it after the plugins that add parameters in ``before_training_exp``.
+    """
+
+    def __init__(self, lr: float) -> None:
+        super().__init__()
+        self.lr = lr
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.make_optimizer(reset_optimizer_state=True, remove_params=True)
+
+    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        length, clock = len(strategy.dataloader), strategy.clock
+        step = clock.train_exp_epochs * length + clock.train_epoch_iterations
+        for group in strategy.optimizer.param_groups:
+            group["lr"] = cosine_rate(self.lr, step, length * strategy.train_epochs)
+
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        # The next task starts afresh, so checkpoints need not hold these.
+        strategy.optimizer.zero_grad()
+        strategy.optimizer.state.clear()
+
+
+class ShortEpochPlugin(SupervisedPlugin):
+    """Ends each epoch after ``steps`` batches, so that large tasks cost no more."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        if steps < 1:
+            raise ValueError(f"steps_per_epoch must be at least 1, not {steps}.")
+        self.steps = steps
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.dataloader = _FirstBatches(strategy.dataloader, self.steps)
+
+
+class _FirstBatches:
+    def __init__(self, loader: Any, count: int) -> None:
+        self.loader = loader
+        self.count = min(count, len(loader))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.loader, self.count)

@@ -1,0 +1,34 @@
+"""What the task-incremental plugins read from an experience."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+__all__ = ["current_task", "random_rows", "take"]
+
+
+def current_task(strategy: Any) -> int:
+    """The task label of the experience in training."""
+    tasks = sorted(set(getattr(strategy.experience, "task_labels", ())))
+    if len(tasks) != 1:
+        raise ValueError(
+            "This strategy is task-incremental: each experience needs exactly one "
+            f"task label, and this one has {tasks}."
+        )
+    return int(tasks[0])
+
+
+def random_rows(size: int, count: int) -> Tensor:
+    """At most ``count`` of ``size`` rows, in random order."""
+    return torch.randperm(size)[:count]
+
+
+def take(dataset: Any, rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The inputs and labels at ``rows`` of any Avalanche data set."""
+    if hasattr(dataset, "batch"):
+        batch = dataset.batch(rows)
+    else:
+        batch = default_collate([dataset[row] for row in rows.tolist()])
+    return batch[0].to(device), batch[1].to(device)
