@@ -19,9 +19,7 @@ Result = TypeVar("Result")
 
 _log = logging.getLogger(__name__)
 
-# Runs seed and draw from the process's random state, which a Dask worker's threads
-# would otherwise share.
-_one_job_a_process = threading.Lock()
+_dask_thread = threading.local()
 
 
 def run_all(
@@ -68,28 +66,26 @@ def _run_here(
         yield job, outcome
 
 
-def _attempt_remotely(
-    function: Callable[[Job], Result], job: Job
-) -> Result | Exception:
-    """Return the job's result, or its exception in a form that survives pickling."""
-    with _one_job_a_process:
+def _attempt(call: bytes) -> Any:
+    """Return a job's result, or its exception in a form that survives pickling."""
+    try:
+        function, job = pickle.loads(call)
+        return function(job)
+    except Exception as error:
         try:
-            return function(job)
-        except Exception as error:
-            try:
-                portable: Exception = pickle.loads(pickle.dumps(error))
-            except Exception:
-                portable = RuntimeError(f"{type(error).__name__}: {error}")
-            portable.add_note(traceback.format_exc().rstrip())
-            return portable
+            portable: Exception = pickle.loads(pickle.dumps(error))
+        except Exception:
+            portable = RuntimeError(f"{type(error).__name__}: {error}")
+        portable.add_note(traceback.format_exc().rstrip())
+        return portable
 
 
-def _serve(function: Callable[[Any], Any], connection: Connection) -> None:
+def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         while True:
-            connection.send(_attempt_remotely(function, connection.recv()))
+            connection.send(_attempt(connection.recv_bytes()))
     except (EOFError, ConnectionError):
         return
 
@@ -107,12 +103,10 @@ class _Worker:
     The standard library's pools fail every pending job, or hang, when one dies.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(
-            target=_serve, args=(function, far_end), daemon=True
-        )
+        self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
         with far_end:
             if threading.current_thread() is not threading.main_thread():
                 self.process.start()
@@ -125,54 +119,63 @@ class _Worker:
             finally:
                 signal.signal(signal.SIGINT, handler)
 
-    def give(self, job: Any) -> None:
-        self.job = job
+    def give(self, call: bytes) -> None:
         try:
-            self.connection.send(job)
+            self.connection.send_bytes(call)
         except ConnectionError:
             self.process.kill()  # collect() reports it
 
     def collect(self) -> Any:
+        """Return the job's outcome, or raise ChildProcessError if the process died."""
         try:
             return self.connection.recv()
         except (EOFError, OSError):
             self.process.join()
         code = self.process.exitcode or 0
         if code < 0:
-            return ChildProcessError(
+            raise ChildProcessError(
                 f"the worker process was killed by signal {-code}, "
                 "perhaps because memory ran out"
             )
-        return ChildProcessError(f"the worker process exited with status {code}")
+        raise ChildProcessError(f"the worker process exited with status {code}")
 
-    def stop(self) -> None:
+    def stop(self, grace_seconds: float) -> None:
+        self.connection.close()
+        self.process.join(grace_seconds)
         self.process.kill()
         self.process.join()
-        self.connection.close()
 
 
 def _run_in_processes(
     function: Callable[[Job], Result], jobs: list[Job], processes: int
 ) -> Iterator[tuple[Job, Result | Exception]]:
     waiting = deque(jobs)
-    workers: list[_Worker] = []
+    running: dict[_Worker, Job] = {}
+
+    def give_next_job(worker: _Worker) -> None:
+        running[worker] = waiting.popleft()
+        worker.give(pickle.dumps((function, running[worker])))
+
     try:
-        while waiting or workers:
-            while waiting and len(workers) < processes:
-                workers.append(_Worker(function))
-                workers[-1].give(waiting.popleft())
-            ready = wait([worker.connection for worker in workers])
-            for worker in [each for each in workers if each.connection in ready]:
-                job, outcome = worker.job, worker.collect()
+        while waiting or running:
+            while waiting and len(running) < processes:
+                give_next_job(_Worker())
+            ready = wait([worker.connection for worker in running])
+            for worker in [each for each in running if each.connection in ready]:
+                job = running[worker]
+                try:
+                    outcome = worker.collect()
+                except ChildProcessError as error:
+                    outcome = error
                 if waiting and worker.process.is_alive():
-                    worker.give(waiting.popleft())
+                    give_next_job(worker)
                 else:
-                    worker.stop()
-                    workers.remove(worker)
+                    worker.stop(grace_seconds=10)  # to flush its output
+                    del running[worker]
                 yield job, outcome
     finally:
-        for worker in workers:
-            worker.stop()
+        for worker in running:
+            worker.stop(grace_seconds=0)
 
 
 def _run_on_dask(
@@ -196,10 +199,13 @@ def _run_on_dask(
         if not client.nthreads():
             _log.warning("The scheduler at %s has no workers yet: waiting.", address)
         # Pickled here, because Dask would look inside a job for tasks of its own.
-        futures = {
-            client.submit(_run_pickled, pickle.dumps((function, job)), pure=False): job
-            for job in jobs
-        }
+        # Only a process's death is retried: a job's own exception is returned.
+        calls = [pickle.dumps((function, job)) for job in jobs]
+        submitted = [
+            client.submit(_run_beside_dask, call, pure=False, retries=2)
+            for call in calls
+        ]
+        futures = dict(zip(submitted, jobs, strict=True))
         for future in as_completed(futures, loop=client.loop):
             try:
                 outcome = future.result()
@@ -211,7 +217,17 @@ def _run_on_dask(
             yield job, outcome
 
 
-def _run_pickled(call: bytes) -> Any:
-    with _one_job_a_process:  # unpickling imports modules, which may draw or seed
-        function, job = pickle.loads(call)
-    return _attempt_remotely(function, job)
+def _run_beside_dask(call: bytes) -> Any:
+    """Run a job in a process that belongs to this thread of a Dask worker.
+
+    Runs seed and draw from their process's random state. In the worker itself its
+    other jobs would draw from that too, and so does Dask's own code.
+    """
+    worker = getattr(_dask_thread, "worker", None)
+    if worker is None or not worker.process.is_alive():
+        # Dask's workers are daemons, which may not have children lest those be
+        # orphaned. Ours exit with their parent.
+        multiprocessing.current_process().daemon = False
+        worker = _dask_thread.worker = _Worker()
+    worker.give(call)
+    return worker.collect()

@@ -93,6 +93,13 @@ def _is_rows_of_fractions(value: Any) -> bool:
     )
 
 
+def _is_accuracy_matrix(value: Any) -> bool:
+    """A triangle, or the single row of a joint run."""
+    return _is_rows_of_fractions(value) and (
+        len(value) == 1 or all(len(row) == i for i, row in enumerate(value, 1))
+    )
+
+
 _REQUIRED: dict[str, Callable[[Any], bool]] = {
     "benchmark": _is_text,
     "domain": _is_text,
@@ -103,7 +110,7 @@ _REQUIRED: dict[str, Callable[[Any], bool]] = {
     "variant": _is_mapping,
     "routing": lambda value: value in ("node", "pooled", "task"),
     "seed": lambda value: type(value) is int,
-    "accuracy_matrix": _is_rows_of_fractions,
+    "accuracy_matrix": _is_accuracy_matrix,
     "average_accuracy": _is_fraction,
     "parameters": _is_parameter_count,
     "train_seconds": _is_number,

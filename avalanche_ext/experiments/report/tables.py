@@ -24,6 +24,7 @@ from avalanche_ext.experiments.report.wording import (
 
 __all__ = [
     "COLUMNS",
+    "PRINTED_MEASURES",
     "Block",
     "Cell",
     "Row",
@@ -31,6 +32,7 @@ __all__ = [
     "comparison_table",
     "entry_label",
     "overview_table",
+    "protocol_tables",
 ]
 
 NOT_APPLICABLE = "–"
@@ -45,6 +47,10 @@ class Cell:
     deviation: str = ""
     remark: str = ""
     best: bool = False
+
+    @property
+    def missing(self) -> bool:
+        return self.mean in (NOT_RUN, NOT_APPLICABLE)
 
     @property
     def text(self) -> str:
@@ -82,6 +88,13 @@ class Table:
     blocks: Sequence[Block]
     notes: Sequence[str]
 
+    @property
+    def corner(self) -> str:
+        """The heading of the labels. It names a lone block, which saves a row."""
+        if len(self.blocks) > 1:
+            return "Strategy"
+        return f"Strategy ({self.blocks[0].heading.lower()})"
+
 
 def _percent(spread: Spread) -> Cell:
     deviation = "" if spread.deviation is None else f"{100 * spread.deviation:.1f}"
@@ -116,10 +129,26 @@ COLUMNS: dict[str, tuple[str, Callable[[Spread], Cell]]] = {
     "eval_seconds": ("Eval s", _seconds),
 }
 
+#: Those that fit across a printed page.
+PRINTED_MEASURES = (
+    "average_accuracy",
+    "backward_transfer",
+    "task_id_accuracy",
+    "trainable",
+    "stored",
+    "train_seconds",
+)
+
 
 def entry_label(entry: Entry, among: Sequence[Entry]) -> str:
     """Name an entry as the table of ``among`` does."""
     return Row(entry.strategy, _detail(entry, _shared(among)), ()).label
+
+
+def protocol_tables(protocol: Protocol, measures: Sequence[str]) -> list[Table]:
+    """The overview, if there are several data sets, and then a table for each."""
+    tables = [comparison_table(each, measures) for each in protocol.comparisons]
+    return [overview_table(protocol), *tables] if len(tables) > 1 else tables
 
 
 def comparison_table(comparison: Comparison, measures: Sequence[str]) -> Table:
@@ -135,7 +164,7 @@ def comparison_table(comparison: Comparison, measures: Sequence[str]) -> Table:
         )
         for entry in entries
     ]
-    notes = [f"Data: {comparison.note}"] if comparison.note else []
+    notes = [_data_note(comparison)] if comparison.note else []
     notes += _reading_notes(entries, shared) + _repeat_notes(entries)
     return Table(
         f"{comparison.dataset}, {plural(comparison.tasks, 'task')}",
@@ -171,7 +200,7 @@ def overview_table(protocol: Protocol) -> Table:
     columns = [comparison.dataset for comparison in comparisons] + ["Mean"] * with_mean
     seeds_note = plural(usual_seeds, "seed")
     notes = [seeds_note + (", unless marked." if len(seed_counts) > 1 else ".")]
-    notes += [f"{each.dataset}: {each.note}" for each in comparisons if each.note]
+    notes += [_data_note(comparison) for comparison in comparisons if comparison.note]
     return Table(
         "Average accuracy, %",
         columns,
@@ -246,8 +275,7 @@ def _blocks(
             rivals = [
                 line
                 for line, (entry, _) in zip(cells, pairs, strict=True)
-                if not entry.joint
-                and line[column].mean not in (NOT_RUN, NOT_APPLICABLE)
+                if not entry.joint and not line[column].missing
             ]
             if len(rivals) > 1:
                 best = max(float(line[column].mean) for line in rivals)
@@ -257,6 +285,10 @@ def _blocks(
         marked = [replace(p[1], cells=c) for p, c in zip(pairs, cells, strict=True)]
         blocks.append(Block(ROUTINGS[pairs[0][0].routing].capitalize(), marked))
     return blocks
+
+
+def _data_note(comparison: Comparison) -> str:
+    return f"Data of {comparison.dataset}: {(comparison.note or '').rstrip('.')}."
 
 
 def _reading_notes(entries: Sequence[Entry], shared: Mapping[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 __all__ = [
+    "HOW_TO_READ",
     "ROUTINGS",
     "ROUTING_NOTES",
     "count",
@@ -12,6 +13,13 @@ __all__ = [
     "one_line",
     "plural",
 ]
+
+HOW_TO_READ = (
+    "Figures are the mean ± sample standard deviation over seeds; one seed has no "
+    "deviation. BWT is backward transfer in points, negative for forgetting. Bold "
+    "marks the highest mean accuracy among rows of one routing, joint training aside; "
+    "it is not a significance test."
+)
 
 #: In the order of a table's blocks.
 ROUTINGS = {"node": "per node", "pooled": "pooled", "task": "told the task"}

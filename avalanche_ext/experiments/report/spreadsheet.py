@@ -1,0 +1,54 @@
+"""Every mean and deviation, unrounded, in one CSV table."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from avalanche_ext.experiments.report.grouping import Protocol
+from avalanche_ext.experiments.report.tables import COLUMNS
+
+__all__ = ["render_csv"]
+
+_MEASURES = (*COLUMNS, "validation_accuracy", "peak_memory_mb")
+
+
+def render_csv(protocols: Sequence[Protocol]) -> str:
+    """A row for each strategy, variant, data set and protocol."""
+    rows = []
+    for protocol in protocols:
+        for comparison in protocol.comparisons:
+            for entry in comparison.entries:
+                first = entry.runs[0]
+                texts = {
+                    "domain": first["domain"],
+                    "benchmark": first["benchmark"],
+                    "dataset": comparison.dataset,
+                    "data_fingerprint": first.get("data_fingerprint") or "",
+                    "data_note": comparison.note or "",
+                    "protocol": json.dumps(protocol.settings, ensure_ascii=False),
+                    "stream": protocol.stream,
+                    "routing": entry.routing,
+                    "strategy": entry.strategy,
+                    "variant": json.dumps(entry.variant, ensure_ascii=False),
+                    "tuned": json.dumps(entry.tuned),
+                    "seeds": json.dumps([run["seed"] for run in entry.runs]),
+                }
+                row: dict[str, Any] = {k: _as_text(v) for k, v in texts.items()}
+                row["seed_count"] = len(entry.runs)
+                for measure in _MEASURES:
+                    spread = entry.spread(measure)
+                    row[f"{measure}_mean"] = spread and spread.mean
+                    row[f"{measure}_deviation"] = spread and spread.deviation
+                rows.append(row)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
