@@ -1,0 +1,118 @@
+"""Feature cells as numbers, with a decimal point or a decimal comma."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+
+import numpy as np
+
+from benchmarks_graph.readers.table import Table
+
+__all__ = ["FeatureParser"]
+
+_LARGEST = float(np.finfo(np.float32).max)
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_MARK_NAMES = {".": "point", ",": "comma"}
+# A number under each decimal mark; the other mark may group its thousands.
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[+-]?(?=\{mark}?\d)"
+        rf"(?P<whole>[1-9]\d{{0,2}}(?:[{other}\s'’]\d{{3}})+|\d*)"
+        rf"(?:\{mark}(?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+class FeatureParser:
+    """Turns the feature cells of a table's rows into float32.
+
+    A file has one decimal mark, which its first unambiguous number tells.
+
+    :param columns: the positions of the features in a row.
+    """
+
+    def __init__(self, table: Table, columns: Sequence[int]) -> None:
+        self._table = table
+        self._columns = columns
+
+    def parse(self, line: int, node: str, row: Sequence[str]) -> np.ndarray:
+        """``[F]``, the features of ``node``, whose ``row`` is on ``line``."""
+        cells = [row[column] for column in self._columns]
+        text = "".join(cells)
+        mark = self._decimal_mark if "." in text or "," in text else "."
+        # Nearly every row is plain numbers, which NumPy converts at once.
+        if "_" not in text and (mark == "." or "." not in text):
+            with suppress(ValueError):
+                plain = cells if mark == "." else [c.replace(",", ".") for c in cells]
+                values = np.array(plain, dtype=np.float64)
+                if np.abs(values).max() <= _LARGEST:
+                    return values.astype(np.float32)
+        numbers = np.empty(len(cells), dtype=np.float32)
+        for position, cell in enumerate(cells):
+            try:
+                numbers[position] = _feature(cell.strip(), mark)
+            except ValueError as error:
+                place = self._table.place(line, self._columns[position])
+                raise ValueError(f"{place}: node {node!r} has {error}") from None
+        return numbers
+
+    @cached_property
+    def _decimal_mark(self) -> str:
+        doubt = None
+        with closing(self._table.rows()) as rows:
+            for line, row in rows:
+                for column in self._columns:
+                    cell = row[column].strip()
+                    if "." not in cell and "," not in cell:
+                        continue
+                    marks = [m for m in ".," if _number(cell, m) is not None]
+                    if len(marks) == 1:
+                        return marks[0]
+                    # Semicolons are the sign of a locale where 1.234 may be 1234.
+                    if marks and "." in cell and self._table.separator != ";":
+                        return "."
+                    if marks and doubt is None:
+                        doubt = f"{self._table.place(line, column)}: {cell!r}"
+        if doubt:
+            raise ValueError(
+                f"{doubt} is ambiguous, since its mark may start the decimals or "
+                "group the thousands. Write the numbers without thousands "
+                "separators, or give one of them a fourth decimal."
+            )
+        return "."
+
+
+def _number(cell: str, mark: str) -> float | None:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if not (parts := _SPELLINGS[mark].fullmatch(cell)):
+        return None
+    sign = "-" if cell.startswith("-") else ""
+    whole = "".join(filter(str.isdecimal, parts["whole"]))
+    return float(f"{sign}{whole}.{parts['fraction'] or 0}{parts['exponent'] or ''}")
+
+
+def _feature(cell: str, mark: str) -> float:
+    word = cell.casefold()
+    if word in _TRUTH_VALUES:
+        return _TRUTH_VALUES[word]
+    if word in _MISSING:
+        raise ValueError(f"a missing feature ({cell!r}). Fill it in with a number.")
+    value = _number(cell, mark)
+    if word.lstrip("+-") in ("inf", "infinity") or abs(value or 0) > _LARGEST:
+        raise ValueError(
+            f"the feature {cell!r}, which is infinite or too large for 32-bit floats."
+        )
+    if value is not None:
+        return value
+    if any(_number(cell, other) is not None for other in ".,"):
+        raise ValueError(
+            f"the feature {cell!r}, but other numbers in the file have a decimal "
+            f"{_MARK_NAMES[mark]}. Use one decimal mark throughout."
+        )
+    raise ValueError(
+        f"the non-numeric feature {cell[:40]!r}. Every column but id and label must "
+        "hold plain numbers, without units."
+    )
