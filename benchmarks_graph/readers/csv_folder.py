@@ -42,6 +42,11 @@ def read_csv_folder(folder: Path, *, directed: bool, labelled: bool) -> GraphArr
     ids = list(numbers)
     classes, class_names = encode_labels(f"{nodes.path}, column 'label'", labels, ids)
     pairs = _read_edges(links, numbers)
+    if not labels[-1] and len(ids) - 1 not in pairs and _ends_in_totals(features):
+        raise ValueError(
+            f"{nodes.path}: the last row, {ids[-1]!r}, holds the totals of the rows "
+            "above it instead of a node. Delete it."
+        )
     return GraphArrays(
         features,
         simple_edges(pairs[:, 0], pairs[:, 1], len(ids), directed=directed),
@@ -111,6 +116,15 @@ def _check_nameless(
                 f"{table.place(line, column)} holds {cell[:40]!r}, but has no name "
                 "in the header. Name the column, or delete it."
             )
+
+
+def _ends_in_totals(features: np.ndarray) -> bool:
+    above, last = features[:-1], features[-1]
+    # With fewer than three terms, a real node could match a sum by chance.
+    return bool(
+        np.allclose(above.sum(axis=0, dtype=np.float64), last, rtol=1e-4)
+        and last[np.count_nonzero(above, axis=0) >= 3].any()
+    )
 
 
 def _read_edges(table: Table, numbers: dict[str, int]) -> np.ndarray:

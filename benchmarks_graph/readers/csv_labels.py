@@ -24,6 +24,8 @@ def encode_labels(
     :param where: the file and column, for messages.
     :param ids: the nodes that ``labels`` belong to.
     """
+    # An accent may be stored with its letter or after it.
+    labels = [unicodedata.normalize("NFC", label) for label in labels]
     counts = Counter(filter(None, labels))
     names = sorted(counts, key=_natural_order)
     _refuse_continuous(where, counts)
@@ -48,12 +50,12 @@ def encode_labels(
 
 
 def spelling_key(text: str) -> str:
-    """The same for texts that differ in case, spacing, or as ``1`` and ``1.0`` do."""
-    folded = unicodedata.normalize("NFC", text.casefold())
+    """The same for texts that differ in case, spacing, a final stop or ``.0``."""
+    folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
     visible = "".join(
         char
         for char in folded
-        if not char.isspace() and unicodedata.category(char) != "Cf"
+        if not char.isspace() and unicodedata.category(char) not in ("Cc", "Cf")
     )
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", visible)
 
