@@ -33,6 +33,7 @@ def read_reddit(folder: Location, *, directed: bool, labelled: bool) -> GraphArr
         features = finite_features(npz.where, npz.read("feature", "feature values"))
         nodes = len(features)
         check_size(npz.where, "nodes", nodes)
+        check_size(npz.where, "features", features.shape[1])
         labels, masks = np.full(nodes, -1), {}
         if labelled:
             labels = class_numbers(
