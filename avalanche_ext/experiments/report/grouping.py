@@ -26,6 +26,7 @@ __all__ = [
 
 Run = Mapping[str, Any]
 Item = TypeVar("Item")
+_DataKey = tuple[str, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Everything that ran on the same data under one protocol."""
+    """Everything that ran on the same data under one protocol.
+
+    :param settings: the benchmark's own settings, beyond those of its section.
+    """
 
     dataset: str
+    settings: Mapping[str, Any]
     note: str | None
     tasks: int
     entries: Sequence[Entry]
@@ -92,31 +97,14 @@ def group_results(results: Iterable[Run]) -> list[Protocol]:
     """Group runs by protocol, then data, then strategy. Tuning trials come last."""
     runs = list(results)
     names = _dataset_names(runs)
-    groups = group_by(
-        runs, lambda run: (run["stream"], run["domain"], settings_key(run["protocol"]))
-    )
-    groups.sort(
-        key=lambda group: (
-            group[0]["stream"],
-            group[0]["domain"],
-            _settings_order(group[0]["protocol"]),
+    protocols = [
+        protocol
+        for domain in group_by(
+            sorted(runs, key=lambda run: run["domain"]), lambda run: run["domain"]
         )
-    )
-    protocols = []
-    for group in groups:
-        first = group[0]
-        rivals = [g[0]["protocol"] for g in groups if g[0]["domain"] == first["domain"]]
-        comparisons = [
-            _comparison(names[_data_key(same[0])], same)
-            for same in group_by(group, _data_key)
-        ]
-        comparisons.sort(key=lambda comparison: comparison.dataset.casefold())
-        protocols.append(
-            Protocol(
-                _title(first, rivals), first["protocol"], first["stream"], comparisons
-            )
-        )
-    return protocols
+        for protocol in _protocols(domain, names)
+    ]
+    return sorted(protocols, key=lambda protocol: protocol.stream == "valid")
 
 
 def group_by(
@@ -129,9 +117,14 @@ def group_by(
     return list(groups.values())
 
 
-def settings_key(settings: Mapping[str, Any]) -> Hashable:
-    """Equal for equal settings, whatever their order, and whether 1 or 1.0."""
-    return _settings_order(settings)
+def settings_key(settings: Mapping[str, Any]) -> tuple:
+    """Equal for equal settings, whatever their order. It sorts numbers by size."""
+    return tuple(
+        (key, 1, value, "")
+        if isinstance(value, int | float)
+        else (key, 0 if value is None else 2, 0, str(value))
+        for key, value in sorted(settings.items())
+    )
 
 
 def shared_settings(several: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -143,20 +136,49 @@ def shared_settings(several: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _settings_order(settings: Mapping[str, Any]) -> tuple:
-    return tuple(
-        (key, 1, value, "")
-        if isinstance(value, int | float)
-        else (key, 0 if value is None else 2, 0, str(value))
-        for key, value in sorted(settings.items())
-    )
+def _protocols(runs: Sequence[Run], names: Mapping[_DataKey, str]) -> list[Protocol]:
+    own_keys = _benchmarks_own_keys(runs)
+
+    def settings(run: Run, own: bool = False) -> dict[str, Any]:
+        return {k: v for k, v in run["protocol"].items() if (k in own_keys) == own}
+
+    def key(run: Run) -> tuple:
+        return settings_key(settings(run)), run["stream"]
+
+    shared = shared_settings([settings(run) for run in runs])
+    protocols = []
+    for group in group_by(sorted(runs, key=key), key):
+        comparisons = [
+            _comparison(names[_data_key(same[0])], settings(same[0], own=True), same)
+            for same in group_by(group, _data_key)
+        ]
+        comparisons.sort(key=lambda comparison: comparison.dataset.casefold())
+        first = group[0]
+        title = _title(first, settings(first), shared)
+        protocols.append(Protocol(title, settings(first), first["stream"], comparisons))
+    return protocols
 
 
-def _title(run: Run, rivals: Sequence[Mapping[str, Any]]) -> str:
-    shared = shared_settings(rivals)
+def _benchmarks_own_keys(runs: Sequence[Run]) -> set[str]:
+    """The settings that merely describe a benchmark, and so need no section apart.
+
+    They are its length and the options that others lack, as long as no benchmark
+    ran with two values of them.
+    """
+    protocols = [run["protocol"] for run in runs]
+    keys = {key for protocol in protocols for key in protocol}
+    keys = {k for k in keys if k == "tasks" or any(k not in p for p in protocols)}
+    keys -= shared_settings(protocols).keys()
+    for same in group_by(runs, lambda run: run["benchmark"]):
+        fixed = shared_settings([run["protocol"] for run in same])
+        keys -= {key for run in same for key in run["protocol"] if key not in fixed}
+    return keys
+
+
+def _title(run: Run, settings: Mapping[str, Any], shared: Mapping[str, Any]) -> str:
     telling = {
         key: value
-        for key, value in run["protocol"].items()
+        for key, value in settings.items()
         if key in ("setting", "edges") or key not in shared
     }
     title = {"graph": "Graphs"}.get(run["domain"], one_line(run["domain"]).title())
@@ -165,7 +187,7 @@ def _title(run: Run, rivals: Sequence[Mapping[str, Any]]) -> str:
     return f"{title}: {describe_protocol(telling)}" if telling else title
 
 
-def _data_key(run: Run) -> tuple[str, str, str, str]:
+def _data_key(run: Run) -> _DataKey:
     return (
         one_line(run["dataset"]),
         run["benchmark"],
@@ -174,7 +196,7 @@ def _data_key(run: Run) -> tuple[str, str, str, str]:
     )
 
 
-def _dataset_names(runs: Sequence[Run]) -> dict[tuple[str, str, str, str], str]:
+def _dataset_names(runs: Sequence[Run]) -> dict[_DataKey, str]:
     """Number the data sets that share a name."""
     keys = sorted({_data_key(run) for run in runs})
     names = {}
@@ -184,7 +206,9 @@ def _dataset_names(runs: Sequence[Run]) -> dict[tuple[str, str, str, str], str]:
     return names
 
 
-def _comparison(dataset: str, runs: Sequence[Run]) -> Comparison:
+def _comparison(
+    dataset: str, settings: Mapping[str, Any], runs: Sequence[Run]
+) -> Comparison:
     lengths = Counter(len(run["accuracy_matrix"][-1]) for run in runs)
     if len(lengths) > 1:
         found = " and ".join(plural(length, "task") for length in sorted(lengths))
@@ -211,11 +235,11 @@ def _comparison(dataset: str, runs: Sequence[Run]) -> Comparison:
             entry.strategy,
             entry.tuned,
             len(entry.variant),
-            _settings_order(entry.variant),
+            settings_key(entry.variant),
         )
     )
     note = runs[0].get("data_note")
-    return Comparison(dataset, note and one_line(note), min(lengths), entries)
+    return Comparison(dataset, settings, note and one_line(note), min(lengths), entries)
 
 
 def _entry(runs: Sequence[Run]) -> Entry:

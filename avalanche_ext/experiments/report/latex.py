@@ -3,13 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from avalanche_ext.experiments.report.cells import PRINTED_MEASURES, Cell
 from avalanche_ext.experiments.report.grouping import Protocol
-from avalanche_ext.experiments.report.tables import (
-    PRINTED_MEASURES,
-    Cell,
-    Table,
-    protocol_tables,
-)
+from avalanche_ext.experiments.report.tables import Table, protocol_tables
 from avalanche_ext.experiments.report.wording import HOW_TO_READ, describe_protocol
 
 __all__ = ["render_latex"]

@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 
 from avalanche_ext.experiments.report import figures
+from avalanche_ext.experiments.report.cells import COLUMNS
 from avalanche_ext.experiments.report.grouping import Comparison, Protocol
 from avalanche_ext.experiments.report.tables import (
-    COLUMNS,
     comparison_table,
     entry_label,
     overview_table,

@@ -6,8 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from avalanche_ext.experiments.report.cells import COLUMNS
 from avalanche_ext.experiments.report.grouping import Protocol
-from avalanche_ext.experiments.report.tables import COLUMNS
+from benchmarks_graph.predictions import _inert
 
 __all__ = ["render_csv"]
 
@@ -27,7 +28,7 @@ def render_csv(protocols: Sequence[Protocol]) -> str:
                     "dataset": comparison.dataset,
                     "data_fingerprint": first.get("data_fingerprint") or "",
                     "data_note": comparison.note or "",
-                    "protocol": json.dumps(protocol.settings, ensure_ascii=False),
+                    "protocol": json.dumps(first["protocol"], ensure_ascii=False),
                     "stream": protocol.stream,
                     "routing": entry.routing,
                     "strategy": entry.strategy,
@@ -35,7 +36,7 @@ def render_csv(protocols: Sequence[Protocol]) -> str:
                     "tuned": json.dumps(entry.tuned),
                     "seeds": json.dumps([run["seed"] for run in entry.runs]),
                 }
-                row: dict[str, Any] = {k: _as_text(v) for k, v in texts.items()}
+                row: dict[str, Any] = {k: _inert(v) for k, v in texts.items()}
                 row["seed_count"] = len(entry.runs)
                 for measure in _MEASURES:
                     spread = entry.spread(measure)
@@ -47,8 +48,3 @@ def render_csv(protocols: Sequence[Protocol]) -> str:
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

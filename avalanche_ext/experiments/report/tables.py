@@ -1,15 +1,22 @@
 """The report's tables as rows of text, which each file format then lays out."""
 
 import statistics
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from avalanche_ext.experiments.report.cells import (
+    COLUMNS,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    Cell,
+    mean_cell,
+    measure_cell,
+)
 from avalanche_ext.experiments.report.grouping import (
     Comparison,
     Entry,
     Protocol,
-    Spread,
     group_by,
     settings_key,
     shared_settings,
@@ -17,16 +24,13 @@ from avalanche_ext.experiments.report.grouping import (
 from avalanche_ext.experiments.report.wording import (
     ROUTING_NOTES,
     ROUTINGS,
-    count,
+    describe_protocol,
     describe_settings,
     plural,
 )
 
 __all__ = [
-    "COLUMNS",
-    "PRINTED_MEASURES",
     "Block",
-    "Cell",
     "Row",
     "Table",
     "comparison_table",
@@ -34,28 +38,6 @@ __all__ = [
     "overview_table",
     "protocol_tables",
 ]
-
-NOT_APPLICABLE = "–"
-NOT_RUN = "not run"
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A mean, and its deviation or nothing. ``remark`` follows in brackets."""
-
-    mean: str
-    deviation: str = ""
-    remark: str = ""
-    best: bool = False
-
-    @property
-    def missing(self) -> bool:
-        return self.mean in (NOT_RUN, NOT_APPLICABLE)
-
-    @property
-    def text(self) -> str:
-        spread = f" ± {self.deviation}" if self.deviation else ""
-        return self.mean + spread + (f" ({self.remark})" if self.remark else "")
 
 
 @dataclass(frozen=True)
@@ -96,50 +78,6 @@ class Table:
         return f"Strategy ({self.blocks[0].heading.lower()})"
 
 
-def _percent(spread: Spread) -> Cell:
-    deviation = "" if spread.deviation is None else f"{100 * spread.deviation:.1f}"
-    return Cell(f"{100 * spread.mean:z.1f}", deviation)
-
-
-def _seconds(spread: Spread) -> Cell:
-    digits = 0 if spread.mean >= 100 else 1 if spread.mean >= 1 else 2
-    deviation = "" if spread.deviation is None else f"{spread.deviation:.{digits}f}"
-    return Cell(f"{spread.mean:.{digits}f}", deviation)
-
-
-def _count(spread: Spread) -> Cell:
-    return Cell(count(spread.mean), count(spread.deviation) if spread.deviation else "")
-
-
-def _small_count(spread: Spread) -> Cell:
-    deviation = f"{spread.deviation:.1f}" if spread.deviation else ""
-    return Cell(f"{spread.mean:.{1 if deviation else 0}f}", deviation)
-
-
-#: Each measure's heading and format.
-COLUMNS: dict[str, tuple[str, Callable[[Spread], Cell]]] = {
-    "average_accuracy": ("Accuracy %", _percent),
-    "backward_transfer": ("BWT", _percent),
-    "task_id_accuracy": ("Task id %", _percent),
-    "skills": ("Skills", _small_count),
-    "trainable": ("Trainable", _count),
-    "inference": ("Inference", _count),
-    "stored": ("Stored", _count),
-    "train_seconds": ("Train s", _seconds),
-    "eval_seconds": ("Eval s", _seconds),
-}
-
-#: Those that fit across a printed page.
-PRINTED_MEASURES = (
-    "average_accuracy",
-    "backward_transfer",
-    "task_id_accuracy",
-    "trainable",
-    "stored",
-    "train_seconds",
-)
-
-
 def entry_label(entry: Entry, among: Sequence[Entry]) -> str:
     """Name an entry as the table of ``among`` does."""
     return Row(entry.strategy, _detail(entry, _shared(among)), ()).label
@@ -160,11 +98,11 @@ def comparison_table(comparison: Comparison, measures: Sequence[str]) -> Table:
         Row(
             entry.strategy,
             _detail(entry, shared),
-            [*(_cell(entry, m) for m in measures), Cell(str(len(entry.runs)))],
+            [*(measure_cell(entry, m) for m in measures), Cell(str(len(entry.runs)))],
         )
         for entry in entries
     ]
-    notes = [_data_note(comparison)] if comparison.note else []
+    notes = _data_notes(comparison)
     notes += _reading_notes(entries, shared) + _repeat_notes(entries)
     return Table(
         f"{comparison.dataset}, {plural(comparison.tasks, 'task')}",
@@ -190,17 +128,19 @@ def overview_table(protocol: Protocol) -> Table:
         for column, entry in line.items():
             seeds = len(entry.runs)
             remark = "" if seeds == usual_seeds else plural(seeds, "seed")
-            cells[column] = replace(_cell(entry, "average_accuracy"), remark=remark)
+            cells[column] = replace(
+                measure_cell(entry, "average_accuracy"), remark=remark
+            )
         if with_mean:
             complete = len(line) == len(comparisons)
-            cells.append(_mean_cell(line) if complete else Cell(NOT_APPLICABLE))
+            cells.append(mean_cell(line.values()) if complete else Cell(NOT_APPLICABLE))
         common = shared_settings([entry.variant for entry in line.values()])
         detail = _detail(replace(first, variant=common), shared)
         rows.append(Row(first.strategy, detail, cells))
     columns = [comparison.dataset for comparison in comparisons] + ["Mean"] * with_mean
     seeds_note = plural(usual_seeds, "seed")
     notes = [seeds_note + (", unless marked." if len(seed_counts) > 1 else ".")]
-    notes += [_data_note(comparison) for comparison in comparisons if comparison.note]
+    notes += [note for each in comparisons for note in _data_notes(each)]
     return Table(
         "Average accuracy, %",
         columns,
@@ -242,16 +182,6 @@ def _line_up(comparisons: Sequence[Comparison]) -> list[dict[int, Entry]]:
     return [lines[key] for key in sorted(lines)]
 
 
-def _cell(entry: Entry, measure: str) -> Cell:
-    spread = entry.spread(measure)
-    return COLUMNS[measure][1](spread) if spread else Cell(NOT_APPLICABLE)
-
-
-def _mean_cell(line: Mapping[int, Entry]) -> Cell:
-    spreads = [entry.spread("average_accuracy") for entry in line.values()]
-    return _percent(Spread(statistics.fmean(s.mean for s in spreads if s), None))
-
-
 def _shared(entries: Sequence[Entry]) -> dict[str, Any]:
     if len(entries) == 1:
         return {}
@@ -287,8 +217,13 @@ def _blocks(
     return blocks
 
 
-def _data_note(comparison: Comparison) -> str:
-    return f"Data of {comparison.dataset}: {(comparison.note or '').rstrip('.')}."
+def _data_notes(comparison: Comparison) -> list[str]:
+    facts = [
+        describe_protocol(comparison.settings),
+        (comparison.note or "").rstrip("."),
+    ]
+    told = "; ".join(filter(None, facts))
+    return [f"Data of {comparison.dataset}: {told}."] if told else []
 
 
 def _reading_notes(entries: Sequence[Entry], shared: Mapping[str, Any]) -> list[str]:

@@ -78,6 +78,18 @@ def test_protocols_are_titled_by_what_differs(result):
     ]
 
 
+def test_benchmarks_share_an_overview_unless_one_ran_at_two_lengths(result):
+    def run(name, **protocol):
+        return result(domain="vision", benchmark=name, dataset=name, protocol=protocol)
+
+    runs = [run("mnist", tasks=10), run("omniglot", tasks=100, by_drawing=False)]
+    assert overview(runs)[0] == "| Strategy (per node) | mnist | omniglot | Mean |"
+    assert "Data of omniglot: 100 tasks, by drawing off." in markdown(runs)
+    runs.append(run("omniglot", tasks=10, by_drawing=False))
+    titles = re.findall("^## (.*)", markdown(runs), re.MULTILINE)
+    assert titles == ["Vision: 10 tasks", "Vision: 100 tasks"]
+
+
 def test_the_best_is_bold_only_among_continual_rows_of_one_routing(result):
     runs = [
         result(0.2),
