@@ -92,6 +92,9 @@ def SplitProducts(
 ) -> GraphBenchmark:
     """ogbn-products without its one-node class: 2,449,028 products, as 23 tasks.
 
+    OGB's split validates only the first 34 classes and trains only the first 42, so
+    ``split="given"`` needs ``class_order=range(34)``.
+
     :param root: the cache folder, instead of ``$AVALANCHE_EXT_CACHE`` or the user's.
     :param data: a local copy of OGB's archive, packed or not.
     :param options: for :func:`node_benchmark`.

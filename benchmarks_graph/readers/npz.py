@@ -71,7 +71,8 @@ def read_npz(path: Path, *, directed: bool, labelled: bool) -> GraphArrays:
                 f"row of features, but the shapes are {adjacency.shape} and "
                 f"{features.shape}."
             )
-        edges = simple_edges(*adjacency.nonzero(), nodes, directed=directed)
+        sources, targets = adjacency.nonzero()
+        edges = simple_edges(sources, targets, nodes, directed=directed)
         if not labelled:
             return GraphArrays(features, edges, np.full(nodes, -1))
         labels = class_numbers(f"{path}: 'labels'", npz.read("labels", "nodes"), nodes)

@@ -102,6 +102,15 @@ def test_the_given_split_is_the_publishers(name):
             assert {numbers[s[0]] for s in samples} == set(np.flatnonzero(wanted))
 
 
+def test_classes_that_a_given_split_only_tests_must_be_left_out(site):
+    graph = random_graph([5] * 6 + [1])
+    graph.parts[graph.labels >= 4] = 2
+    site.files["/products.zip"] = zip_bytes(ogb_files(graph, "products"))
+    with pytest.raises(ValueError, match="Class 4 has no node in train_mask"):
+        SplitProducts(split="given")
+    assert SplitProducts(split="given", class_order=range(4)).n_experiences == 2
+
+
 def test_corafull_has_no_given_split():
     with pytest.raises(ValueError, match="split=given needs train_mask"):
         SplitCoraFull(split="given")
