@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import safetensors.torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from benchmarks_graph.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 __all__ = ["read_manifest", "read_model", "write_model"]
 
@@ -18,15 +18,20 @@ MANIFEST = "model.json"
 
 
 def write_model(
-    folder: str | Path, kind: str, config: dict[str, Any], tensors: Mapping[str, Tensor]
+    folder: str | Path,
+    kind: str,
+    config: dict[str, Any],
+    tensors: Mapping[str, "Tensor"],
 ) -> None:
     """Save a model, so that a crash leaves either the old one or the new one.
 
     The weights are named after their content and the manifest is replaced last,
     so one rename switches from the old model to the new.
     """
+    from safetensors.torch import save  # Reading a manifest must not import torch.
+
     folder = Path(folder)
-    payload = safetensors.torch.save(
+    payload = save(
         {
             name: tensor.detach().cpu().contiguous().clone()
             for name, tensor in tensors.items()
@@ -50,8 +55,8 @@ def write_model(
             outdated.unlink()
 
 
-def read_manifest(folder: str | Path) -> dict[str, Any]:
-    """The ``kind`` and ``config`` of a saved model, without its weights."""
+def read_manifest(folder: str | Path, kind: str) -> dict[str, Any]:
+    """The manifest of a saved model of this ``kind``, once its files prove whole."""
     path = Path(folder) / MANIFEST
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a saved model: it has no {MANIFEST}.")
@@ -67,26 +72,28 @@ def read_manifest(folder: str | Path) -> dict[str, Any]:
         )
     if missing := {"kind", "checksum", "config"} - manifest.keys():
         raise ValueError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
-    return manifest
-
-
-def read_model(
-    folder: str | Path, kind: str
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The config and tensors that :func:`write_model` saved under this ``kind``."""
-    manifest = read_manifest(folder)
     if manifest["kind"] != kind:
         raise ValueError(f"{folder} holds a {manifest['kind']} model, not {kind}.")
     weights = _weights_path(Path(folder), str(manifest["checksum"]))
     if not weights.is_file():
         raise ValueError(f"{folder} is damaged: {weights.name} is missing.")
-    payload = weights.read_bytes()
-    if _checksum(manifest["config"], payload) != manifest["checksum"]:
+    if _checksum(manifest["config"], weights.read_bytes()) != manifest["checksum"]:
         raise ValueError(
             f"{folder} is damaged: {weights.name} or {MANIFEST} has changed since "
             "it was saved."
         )
-    return manifest["config"], safetensors.torch.load(payload)
+    return manifest
+
+
+def read_model(
+    folder: str | Path, kind: str
+) -> tuple[dict[str, Any], dict[str, "Tensor"]]:
+    """The config and tensors that :func:`write_model` saved under this ``kind``."""
+    from safetensors.torch import load
+
+    manifest = read_manifest(folder, kind)
+    weights = _weights_path(Path(folder), manifest["checksum"])
+    return manifest["config"], load(weights.read_bytes())
 
 
 def _checksum(config: dict[str, Any], payload: bytes) -> str:

@@ -1,7 +1,8 @@
 """Graphs in, Avalanche streams out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from benchmarks_graph.lazy import lazy_names
 
 if TYPE_CHECKING:
     from benchmarks_graph.benchmark import node_benchmark
@@ -24,15 +25,13 @@ __all__ = [
     "read_graph",
 ]
 
-# Importing Avalanche takes seconds, so each name waits until it is used.
-_MODULES = dict.fromkeys(__all__, "named") | {
-    "digits_graph": "digits",
-    "node_benchmark": "benchmark",
-    "read_graph": "readers",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(
+    __name__,
+    SplitArxiv="named",
+    SplitCoraFull="named",
+    SplitProducts="named",
+    SplitReddit="named",
+    digits_graph="digits",
+    node_benchmark="benchmark",
+    read_graph="readers",
+)

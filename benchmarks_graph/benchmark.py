@@ -89,13 +89,15 @@ def node_benchmark(
     graph = Graph(
         whole,
         arrival,
+        tasks,
         names,
+        feature_names=getattr(data, "feature_names", None),
         setting=setting,
         edges=edges,
         edge_noise=edge_noise,
         seed=seed,
     )
-    return GraphBenchmark(graph, tasks, labels, masks)
+    return GraphBenchmark(graph, labels, masks)
 
 
 def _check_choices(**options: str) -> None:
@@ -129,11 +131,9 @@ class GraphBenchmark(StreamBenchmark):
     :ivar task_classes: the graph's labels in each task.
     """
 
-    def __init__(
-        self, graph: Graph, tasks: list[list[int]], labels: np.ndarray, masks: Split
-    ) -> None:
+    def __init__(self, graph: Graph, labels: np.ndarray, masks: Split) -> None:
         self.graph = graph
-        self.task_classes = tasks
+        self.task_classes = tasks = graph.task_classes
         is_task_il = graph.setting == "task-il"
         targets = [list(range(len(task))) for task in tasks] if is_task_il else tasks
         target_of = np.zeros(graph.num_classes, dtype=np.int64)

@@ -22,13 +22,15 @@ ALWAYS, NEVER = -1, np.iinfo(np.int32).max
 class Graph(SharedData):
     """What models refer to in order to turn node ids into features and edges.
 
-    It holds no labels and no current stage, so strategies can share it. The graph
+    It holds no node's label and no current stage, so strategies can share it. The graph
     at a stage has the nodes of the tasks up to it, and either all edges among them
     (``growing``) or only those inside a task (``within-task``).
 
     :param whole: all nodes and edges.
     :param arrival: the stage at which each node joins.
+    :param task_classes: the labels that each stage brings.
     :param class_names: the name of each label.
+    :param feature_names: the name of each feature, if they have names.
     :param setting: ``class-il`` or ``task-il``, which fixes what samples' labels mean.
     :param edge_noise: the share of each snapshot's edges to rewire, using ``seed``.
     """
@@ -37,8 +39,10 @@ class Graph(SharedData):
         self,
         whole: Snapshot,
         arrival: np.ndarray,
+        task_classes: list[list[int]],
         class_names: Sequence[ClassName],
         *,
+        feature_names: Sequence[str] | None = None,
         setting: str,
         edges: str,
         edge_noise: float = 0.0,
@@ -48,6 +52,8 @@ class Graph(SharedData):
         self.num_features = whole.num_features
         self.num_classes = len(class_names)
         self.class_names = list(class_names)
+        self.feature_names = None if feature_names is None else list(feature_names)
+        self.task_classes = task_classes
         self.setting = setting
         self.edges = edges
         self._whole = whole
@@ -58,8 +64,17 @@ class Graph(SharedData):
     def content(self) -> list[Any]:
         x, matrix = self._whole.x, self._whole.adjacency.matrix
         features = [x] if isinstance(x, np.ndarray) else [x.data, x.indices, x.indptr]
-        options = repr((self.class_names, self.setting, self.edges, self._noise))
-        return [*features, matrix.indices, matrix.indptr, self._arrival, options]
+        options = self.class_names, self.task_classes, self.setting, self.edges
+        text = repr((options, self._noise))
+        return [*features, matrix.indices, matrix.indptr, self._arrival, text]
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether some edge lacks its reverse, judged by up to 100,000 edges."""
+        matrix = self._whole.adjacency.matrix
+        entries = np.arange(0, matrix.nnz, matrix.nnz // 100_000 + 1)
+        targets = np.searchsorted(matrix.indptr, entries, side="right") - 1
+        return bool(matrix.nnz) and not matrix[matrix.indices[entries], targets].all()
 
     def locate(
         self, nodes: Tensor, stage: int

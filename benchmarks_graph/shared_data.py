@@ -42,7 +42,7 @@ class SharedData:
                 part.detach().cpu() if isinstance(part, Tensor) else part
             )
             digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(array)
+            digest.update(array.reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
     def __deepcopy__(self, memo: dict) -> Self:

@@ -1,7 +1,7 @@
 """One immutable graph, as a model sees it."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,8 +14,8 @@ from benchmarks_graph.sparse import SparseMatrix, to_scipy_csr
 
 __all__ = ["Features", "HostFeatures", "Snapshot"]
 
-HostFeatures = np.ndarray | sp.csr_array
-Features = Tensor | SparseMatrix
+HostFeatures: TypeAlias = np.ndarray | sp.csr_array
+Features: TypeAlias = Tensor | SparseMatrix
 
 #: Below this share of non-zero features, sparse products beat dense ones.
 _SPARSE_BELOW = 0.2

@@ -13,7 +13,7 @@ __all__ = ["draw_split", "given_split"]
 
 _MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 #: The fewest nodes that leave one each for training, validation and testing.
-_SMALLEST_CLASS = 3
+SMALLEST_CLASS = 3
 
 Split = dict[str, np.ndarray]
 
@@ -32,10 +32,10 @@ def draw_split(
     masks = {stream: np.zeros(len(labels), dtype=bool) for stream in _MASKS}
     for label, name in classes.items():
         nodes = np.flatnonzero(labels == label)
-        if len(nodes) < _SMALLEST_CLASS:
+        if len(nodes) < SMALLEST_CLASS:
             raise ValueError(
                 f"Class {name!r} is too small to split: it has {len(nodes)} labelled "
-                f"node(s), and needs {_SMALLEST_CLASS} to train, validate and test. "
+                f"node(s), and needs {SMALLEST_CLASS} to train, validate and test. "
                 "Label more of its nodes, or clear these labels."
             )
         nodes = nodes[np.argsort(keys[nodes], kind="stable")]

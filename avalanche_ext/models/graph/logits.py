@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-__all__ = ["MASKED", "BalancedCrossEntropy", "abstain"]
+__all__ = ["MASKED", "BalancedCrossEntropy", "abstain", "keep_only"]
 
 #: The logit of a class that is ruled out. Infinity would turn penalties into NaN.
 MASKED = -1e4
@@ -27,3 +27,10 @@ def abstain(logits: Tensor, is_answered: Tensor) -> Tensor:
         return logits
     nothing = torch.where(is_answered, MASKED, 0.0)[:, None]
     return torch.cat([logits.masked_fill(~is_answered[:, None], MASKED), nothing], 1)
+
+
+def keep_only(logits: Tensor, columns: list[int]) -> Tensor:
+    """Rule out every class but these."""
+    kept = torch.full_like(logits, MASKED)
+    kept[:, columns] = logits[:, columns]
+    return kept

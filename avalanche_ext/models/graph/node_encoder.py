@@ -1,6 +1,6 @@
 """From node ids to a call of an ordinary graph network."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,10 +8,11 @@ from avalanche.models import DynamicModule
 from torch import Tensor, nn
 
 from avalanche_ext.models.graph.backbones import Backbone
+from avalanche_ext.models.graph.cache import LastBatch
 from benchmarks_graph.graph import Graph
 from benchmarks_graph.snapshot import Snapshot
 
-__all__ = ["GraphCursor", "NodeEncoder"]
+__all__ = ["GraphCursor", "NodeEncoder", "cursor_of"]
 
 
 class GraphCursor(DynamicModule):
@@ -21,6 +22,7 @@ class GraphCursor(DynamicModule):
         super().__init__()
         self.graph = graph
         self.stage = -1
+        self._cache_parts = LastBatch()
 
     def adaptation(self, experience: Any) -> None:
         theirs = getattr(experience, "graph", None)
@@ -37,16 +39,24 @@ class GraphCursor(DynamicModule):
         if self.training:
             self.stage = max(self.stage, experience.stage)
 
-    def locate(self, nodes: Tensor) -> Iterator[tuple[Snapshot, Tensor, Tensor]]:
+    def locate(self, nodes: Tensor) -> list[tuple[Snapshot, Tensor, Tensor]]:
         """Like :meth:`Graph.locate`. In training, every node must have arrived."""
-        assert self.graph is not None
-        parts = list(self.graph.locate(nodes, self.stage))
+        graph, stage = self.graph, self.stage
+        assert graph is not None
+        parts = self._cache_parts.get(
+            stage, nodes, lambda: list(graph.locate(nodes, stage))
+        )
         if self.training and sum(len(rows) for _, _, rows in parts) < len(nodes):
             raise RuntimeError(
                 "Some of these nodes have not arrived in the model's graph. Train "
                 "through a strategy, or call avalanche_model_adaptation first."
             )
-        return iter(parts)
+        return parts
+
+
+def cursor_of(model: nn.Module) -> GraphCursor:
+    """The cursor inside a graph model."""
+    return next(part for part in model.modules() if isinstance(part, GraphCursor))
 
 
 class NodeEncoder(nn.Module):

@@ -1,0 +1,61 @@
+"""Results that are worth keeping, and never worth saving."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+
+from benchmarks_graph.snapshot import Snapshot
+
+__all__ = ["LastBatch", "SnapshotCache"]
+
+T = TypeVar("T")
+
+
+class SnapshotCache:
+    """Values computed from a snapshot. They go when it goes, and in any copy.
+
+    :param max_nodes: start afresh on holding snapshots of more nodes than this.
+    """
+
+    def __init__(self, max_nodes: float = float("inf")) -> None:
+        self._max_nodes = max_nodes
+        self._values: WeakKeyDictionary[Snapshot, dict] = WeakKeyDictionary()
+
+    def get(self, snapshot: Snapshot, key: Hashable, compute: Callable[[], T]) -> T:
+        if snapshot not in self._values:
+            held = sum(other.num_nodes for other in self._values)
+            if held + snapshot.num_nodes > self._max_nodes:
+                self.clear()
+        values = self._values.setdefault(snapshot, {})
+        if key not in values:
+            values[key] = compute()
+        return values[key]
+
+    def clear(self) -> None:
+        self._values.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._max_nodes,)
+
+
+class LastBatch:
+    """The value for the latest batch, which full-batch training asks for each epoch."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Any, Tensor, Any] | None = None
+
+    def get(self, source: Any, batch: Tensor, compute: Callable[[], T]) -> T:
+        """:param source: what else the value depends on, compared by identity."""
+        latest = self._latest
+        if latest is None or latest[0] is not source or not _same(latest[1], batch):
+            self._latest = latest = source, batch.clone(), compute()
+        return latest[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def _same(kept: Tensor, batch: Tensor) -> bool:
+    return kept.device == batch.device and kept.equal(batch)

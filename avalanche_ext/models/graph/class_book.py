@@ -1,0 +1,77 @@
+"""The classes that a model knows, by name, so that it can outlive a benchmark."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from avalanche_ext.models.graph.logits import MASKED
+from benchmarks_graph.graph import ClassName, Graph
+
+__all__ = ["ClassBook", "names_in"]
+
+
+def names_in(experience: Any) -> list[ClassName]:
+    """The names of an experience's classes."""
+    return [experience.graph.class_names[label] for label in experience.graph_classes]
+
+
+class ClassBook:
+    """Numbers classes in the order of learning. Tasks may share classes.
+
+    :ivar names: each class's name.
+    :ivar tasks: each task's classes, as positions in ``names``.
+    """
+
+    def __init__(self, tasks: Sequence[Sequence[ClassName]] = ()) -> None:
+        self.names: list[ClassName] = []
+        self.tasks: list[list[int]] = []
+        self._number_of: dict[str, int] = {}
+        for names in tasks:
+            self.add_task(names)
+
+    def add_task(self, names: Sequence[ClassName]) -> None:
+        for name in names:
+            if str(name) not in self._number_of:
+                self._number_of[str(name)] = len(self.names)
+                self.names.append(name)
+        self.tasks.append([self._number_of[str(name)] for name in names])
+
+    def task_names(self) -> list[list[ClassName]]:
+        return [[self.names[number] for number in task] for task in self.tasks]
+
+    def find_task(self, names: Sequence[ClassName]) -> int | None:
+        """The latest task with just these classes, in this order."""
+        numbers = [self._number_of.get(str(name)) for name in names]
+        matches = [index for index, task in enumerate(self.tasks) if task == numbers]
+        return matches[-1] if matches else None
+
+    def last_known_stage(self, graph: Graph) -> int:
+        """The last stage of ``graph`` before it brings an unknown class."""
+        for stage, labels in enumerate(graph.task_classes):
+            if any(str(graph.class_names[c]) not in self._number_of for c in labels):
+                return stage - 1
+        return len(graph.task_classes) - 1
+
+    def columns(self, graph: Graph, numbers: Sequence[int]) -> list[int]:
+        """These classes as ``graph``'s labels. Those that it lacks come after all."""
+        label_of = {str(name): label for label, name in enumerate(graph.class_names)}
+        return [
+            label_of.get(str(self.names[number]), graph.num_classes + number)
+            for number in numbers
+        ]
+
+    def spread(self, scores: Tensor, graph: Graph, numbers: Sequence[int]) -> Tensor:
+        """Scores of these classes as logits over all of ``graph``'s labels."""
+        columns = self.columns(graph, numbers)
+        width = max(graph.num_classes, max(columns) + 1)
+        logits = scores.new_full((len(scores), width), MASKED)
+        return logits.index_copy(1, torch.tensor(columns, device=scores.device), scores)
+
+    def labels(self, numbers: Tensor) -> Tensor | np.ndarray:
+        """A tensor of labels, or an array of strings if classes have such names."""
+        if all(isinstance(name, int) for name in self.names):
+            return torch.tensor(self.names)[numbers]
+        return np.array([str(name) for name in self.names], object)[numbers.numpy()]

@@ -1,0 +1,97 @@
+"""Models that keep one finished classifier for each task."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from avalanche.models import DynamicModule
+from torch import Tensor
+
+from avalanche_ext.models.graph.cache import SnapshotCache
+from avalanche_ext.models.graph.class_book import ClassBook, names_in
+from avalanche_ext.models.graph.logits import abstain
+from avalanche_ext.models.graph.node_encoder import GraphCursor
+from benchmarks_graph.graph import ClassName, Graph
+from benchmarks_graph.snapshot import Snapshot
+
+__all__ = ["PerTaskModel"]
+
+
+class PerTaskModel(DynamicModule):
+    """Answers a batch of node ids with one task's classifier.
+
+    That is the task being learned, or the one given in task-IL. In class-IL it is
+    ``routed_task``, which a routing plugin sets, and otherwise the latest.
+    """
+
+    def __init__(self, graph: Graph | None) -> None:
+        super().__init__()
+        self.cursor = GraphCursor(graph)
+        self.classes = ClassBook()
+        self.infers_task = graph is None or graph.setting == "class-il"
+        self.routed_task: int | None = None
+        self._told_task: int | None = None
+        self._cache_logits = SnapshotCache()
+
+    def add_task(self, names: Sequence[ClassName]) -> None:
+        """Grow by the parameters of one task."""
+        self.classes.add_task(names)
+
+    def task_logits(
+        self, snapshot: Snapshot, task: int, rows: Tensor | None = None
+    ) -> Tensor:
+        """``[rows, the task's classes]``, for all rows unless some are given."""
+        raise NotImplementedError
+
+    def is_final(self, task: int) -> bool:
+        """Whether this task's logits will never change again."""
+        return task < len(self.classes.tasks) - 1
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def adaptation(self, experience: Any) -> None:
+        self.cursor.adaptation(experience)
+        if self.training:
+            self.add_task(names_in(experience))
+        elif not self.infers_task:
+            self._told_task = self.classes.find_task(names_in(experience))
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        graph = self.cursor.graph
+        assert graph is not None
+        parts = self.cursor.locate(nodes)
+        task = self._answering_task()
+        is_answered = torch.zeros_like(nodes, dtype=torch.bool)
+        if task is None or not parts:
+            nothing = torch.zeros(len(nodes), graph.num_classes, device=nodes.device)
+            return abstain(nothing, is_answered)
+
+        own = self.classes.tasks[task]
+        if self.training and len(parts) == 1:
+            logits = self.task_logits(parts[0][0], task, parts[0][2])
+        else:
+            logits = torch.zeros(len(nodes), len(own), device=nodes.device)
+            for snapshot, positions, rows in parts:
+                logits[positions] = self.all_logits(snapshot, task)[rows].to(logits)
+                is_answered[positions] = True
+        if self.infers_task:
+            logits = self.classes.spread(logits, graph, own)
+        return logits if self.training else abstain(logits, is_answered)
+
+    def all_logits(self, snapshot: Snapshot, task: int) -> Tensor:
+        """One task's logits for every node, whichever nodes are asked about."""
+        compute = partial(self.task_logits, snapshot, task)
+        if self.is_final(task):
+            return self._cache_logits.get(snapshot, task, compute)
+        return compute()
+
+    def _answering_task(self) -> int | None:
+        if not self.training:
+            if not self.infers_task:
+                return self._told_task
+            if self.routed_task is not None:
+                return self.routed_task
+        return len(self.classes.tasks) - 1 if self.classes.tasks else None

@@ -1,0 +1,60 @@
+"""One vector for each task, by which a set of nodes finds its task."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from avalanche_ext.models.graph.cache import SnapshotCache
+from avalanche_ext.models.graph.feature_scaler import FeatureScaler
+from benchmarks_graph.snapshot import Snapshot
+
+__all__ = ["PrototypeDictionary"]
+
+
+class PrototypeDictionary(nn.Module):
+    """A prototype is the mean of ``Â^steps X`` over a set of nodes.
+
+    :param num_features: F, which is also a prototype's length.
+    :param steps: the propagation order K.
+    :param num_tasks: for a model about to be loaded, the tasks that it knows.
+    """
+
+    prototypes: Tensor
+
+    def __init__(self, num_features: int, steps: int = 2, num_tasks: int = 0) -> None:
+        super().__init__()
+        self.steps = steps
+        self.scaler = FeatureScaler(num_features)
+        self.register_buffer("prototypes", torch.zeros(num_tasks, num_features))
+        self._cache_sums = SnapshotCache()
+
+    def add(self, snapshot: Snapshot, rows: Tensor) -> None:
+        """Store these nodes' prototype as the next task's."""
+        if not len(self.prototypes):
+            self.scaler.fit(snapshot.x)
+        prototype = self.pool([(snapshot, rows)])
+        self.prototypes = torch.cat([self.prototypes, prototype[None]])
+
+    def nearest(self, parts: Iterable[tuple[Snapshot, Tensor]]) -> int:
+        """The task whose prototype is nearest to that of all these nodes."""
+        return int((self.prototypes - self.pool(parts)).norm(dim=1).argmin())
+
+    def pool(self, parts: Iterable[tuple[Snapshot, Tensor]]) -> Tensor:
+        sums, counts = zip(
+            *((self._cached_sum(s, rows.numpy()), len(rows)) for s, rows in parts),
+            strict=True,
+        )
+        return torch.from_numpy(np.sum(sums, axis=0) / sum(counts)).float()
+
+    def _cached_sum(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+        key = rows.tobytes()
+        return self._cache_sums.get(snapshot, key, lambda: self._sum(snapshot, rows))
+
+    def _sum(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+        # Propagating the nodes' weights backwards costs one vector, not F of them.
+        weights = np.bincount(rows, minlength=snapshot.num_nodes).astype(np.float32)
+        for _ in range(self.steps):
+            weights = weights @ snapshot.adjacency.normalized.host
+        return weights @ self.scaler(snapshot.x)

@@ -1,0 +1,75 @@
+"""Unsupervised pretraining of an encoder, by Eq. 1 of the Graph2Hyper paper."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from avalanche_ext.models.graph.backbones import Backbone
+from benchmarks_graph.snapshot import Snapshot
+
+__all__ = ["TripletLoss", "bounded", "pretrain_on_triplets"]
+
+#: Pretraining sees at most this many nodes, so its cost does not grow with a graph.
+MAX_NODES = 4096
+TRIPLETS_A_STEP = 256
+
+
+class TripletLoss(nn.Module):
+    """``−ln softmax(g(u, v₊) / τ, g(u, v₋) / τ)``, with g an MLP of the cosine."""
+
+    def __init__(self, temperature: float = 0.5) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.mlp = nn.Sequential(nn.Linear(1, 16), nn.ReLU(), nn.Linear(16, 1))
+
+    def forward(self, z: Tensor) -> Tensor:
+        """:param z: ``[3, B, d]``: anchors, their neighbours, and non-neighbours."""
+        z = nn.functional.normalize(z, dim=2)
+        cosine = (z[:1] * z[1:]).sum(dim=2, keepdim=True)
+        # The skip makes g start out rising, so that neighbours are drawn together.
+        near, far = (cosine + self.mlp(cosine)) / self.temperature
+        return nn.functional.softplus(far - near).mean()
+
+
+def bounded(snapshot: Snapshot) -> Snapshot:
+    """The graph itself or, if it is large, the part that random edges span."""
+    matrix = snapshot.adjacency.matrix
+    if snapshot.num_nodes <= MAX_NODES:
+        return snapshot
+    if not matrix.nnz:
+        return snapshot.induced(np.arange(MAX_NODES))
+    return snapshot.induced(np.unique(_draw_edges(snapshot, MAX_NODES // 2)))
+
+
+def pretrain_on_triplets(encoder: Backbone, snapshot: Snapshot, epochs: int) -> None:
+    """Train ``encoder`` to put neighbours nearer than non-neighbours."""
+    snapshot = bounded(snapshot)
+    if not snapshot.adjacency.matrix.nnz:
+        return
+    device = encoder.projection.device
+    x, adjacency = snapshot.inputs(device)
+    criterion = TripletLoss().to(device)
+    parameters = [*encoder.parameters(), *criterion.parameters()]
+    optimizer = torch.optim.Adam(parameters, lr=1e-3, fused=True)
+    for _ in range(epochs):
+        triplets = _draw_triplets(snapshot).to(device)
+        if triplets.numel():
+            optimizer.zero_grad()
+            z = encoder(x, adjacency).index_select(0, triplets.flatten())
+            criterion(z.unflatten(0, triplets.shape)).backward()
+            optimizer.step()
+    optimizer.zero_grad()
+
+
+def _draw_edges(snapshot: Snapshot, count: int) -> np.ndarray:
+    matrix = snapshot.adjacency.matrix
+    entries = torch.randint(matrix.nnz, (count,)).numpy()
+    targets = np.searchsorted(matrix.indptr, entries, side="right") - 1
+    return np.stack([targets, matrix.indices[entries]])
+
+
+def _draw_triplets(snapshot: Snapshot) -> Tensor:
+    anchor, neighbour = _draw_edges(snapshot, TRIPLETS_A_STEP)
+    other = torch.randint(snapshot.num_nodes, (TRIPLETS_A_STEP,)).numpy().copy()
+    is_far = (other != anchor) & (snapshot.adjacency.matrix[anchor, other] == 0)
+    return torch.from_numpy(np.stack([anchor, neighbour, other])[:, is_far])
