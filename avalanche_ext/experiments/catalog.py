@@ -1,12 +1,13 @@
 """How a benchmark or a strategy declares itself. Nothing here imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 __all__ = ["Benchmark", "Domain", "Method", "Settings"]
 
-#: Flat JSON values: bool, int, float, str or None.
+#: Flat JSON values: bool, int, float, str, None, or a list of them.
 Settings = Mapping[str, Any]
 
 
@@ -61,9 +62,13 @@ class Domain:
     """Benchmarks, and the strategies that run on all of them.
 
     :param choices: the valid values of each setting that holds text.
+    :param sequences: the settings that may hold several values, written ``3:2:2``.
+    :param data_defaults: defaults that follow from ``--data`` and ``--from``.
     """
 
     name: str
     benchmarks: Sequence[Benchmark]
     methods: Sequence[Method]
     choices: Mapping[str, Sequence[str]]
+    sequences: Sequence[str] = ()
+    data_defaults: Callable[[Path | None, Path | None], Settings] = lambda *paths: {}

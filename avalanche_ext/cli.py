@@ -1,0 +1,185 @@
+"""The ``avalanche-ext`` command. It imports torch only once there is work for it."""
+
+import argparse
+import logging
+import shlex
+import sys
+import textwrap
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from avalanche_ext.experiments.batch import Batch
+from avalanche_ext.experiments.catalog import Settings
+from avalanche_ext.experiments.plan import Run, plan_runs
+from avalanche_ext.experiments.registry import DOMAINS, resolve
+from avalanche_ext.experiments.report import summary_table, write_report
+from avalanche_ext.experiments.settings import RUN_DEFAULTS
+
+__all__ = ["main"]
+
+#: Errors whose message says all that a user needs. Others keep their traceback.
+_EXPECTED = ValueError, OSError, FloatingPointError, MemoryError
+_PROTOCOL_FLAGS = "setting", "edges", "split"
+
+_DEMO = [
+    ("digits-graph", ["graph2hyper"], ["routing=pooled,node", "epochs=100"]),
+    ("digits-graph", ["naive", "ewc", "lwf", "gem"], ["epochs=100"]),
+    ("permuted-digits", ["hypergkl", "naive"], []),
+]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    try:
+        return arguments.command(arguments)
+    except _EXPECTED as error:
+        print(f"avalanche-ext: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(
+            "\nInterrupted. Run the same command again to go on from the last "
+            "finished experience.",
+            file=sys.stderr,
+        )
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="avalanche-ext",
+        description="Continual learning on graphs and images, with Avalanche.",
+    )
+    commands = parser.add_subparsers(required=True, title="commands")
+
+    demo = commands.add_parser("demo", help="a one-minute tour, with no download")
+    demo.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR")
+    demo.set_defaults(command=_demo)
+
+    listing = commands.add_parser("list", help="benchmarks, strategies and settings")
+    listing.set_defaults(command=_list)
+
+    run = commands.add_parser("run", help="train and score strategies on a benchmark")
+    add = run.add_argument
+    add("benchmark", help="see avalanche-ext list")
+    add("--strategy", action="append", required=True, metavar="NAME", help="repeatable")
+    add("--out", type=Path, required=True, metavar="DIR", help="one folder a run")
+    add("--data", type=Path, metavar="PATH", help="a local file or folder")
+    add("--seeds", type=_seeds, default=[0], metavar="0,1,2")
+    for flag in _PROTOCOL_FLAGS:
+        add(f"--{flag}", choices=DOMAINS[0].choices[flag], help="graphs only")
+    add(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting; KEY=A,B runs both",
+    )
+    add("--tune", action="store_true", help="pick settings on validation, then test")
+    add("--from", dest="start", type=Path, metavar="MODEL_DIR", help="go on learning")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--jobs", type=int, default=1, metavar="N", help="local processes")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler")
+    run.set_defaults(command=_run)
+
+    report = commands.add_parser("report", help="tables and a page of a folder's runs")
+    report.add_argument("folder", type=Path, metavar="DIR")
+    report.set_defaults(command=_report)
+
+    predict = commands.add_parser("predict", help="label a graph with a saved model")
+    predict.add_argument("model", type=Path, metavar="MODEL_DIR")
+    predict.add_argument("--data", type=Path, required=True, metavar="PATH")
+    predict.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    predict.set_defaults(command=_predict)
+    return parser
+
+
+def _seeds(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) < 2**32 for part in parts):
+        raise argparse.ArgumentTypeError(f"expected numbers like 0,1,2, not {text!r}")
+    return list(map(int, parts))
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    def show(settings: Settings) -> str:
+        return " ".join(f"{k}={v}".lower() for k, v in settings.items())
+
+    for domain in DOMAINS:
+        for title, entries in (
+            ("benchmarks", domain.benchmarks),
+            ("strategies", domain.methods),
+        ):
+            print(f"{domain.name.capitalize()} {title}")
+            for entry in entries:
+                print(f"  {entry.name:<18} {entry.summary}")
+                print(
+                    textwrap.indent(textwrap.fill(show(entry.defaults), 66), " " * 23)
+                )
+            print()
+    print(f"Every run takes: {show(RUN_DEFAULTS)}")
+    print(
+        "Vision benchmarks set their own networks and schedules: preset=cpu or paper."
+    )
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    flags = {flag: getattr(arguments, flag) for flag in _PROTOCOL_FLAGS}
+    runs = plan_runs(
+        arguments.benchmark,
+        arguments.strategy,
+        out=arguments.out,
+        data=arguments.data,
+        seeds=arguments.seeds,
+        settings=[*arguments.set, *(f"{k}={v}" for k, v in flags.items() if v)],
+        start=arguments.start,
+        device=arguments.device,
+    )
+    batch = Batch(arguments.jobs, arguments.scheduler)
+    return _finish(batch, batch.tune(runs) if arguments.tune else runs, arguments.out)
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    print(
+        "No download: the graph links each of scikit-learn's bundled digits to its "
+        "nearest\nneighbours, and the vision tasks permute those digits' pixels.\n"
+    )
+    runs = [
+        run
+        for benchmark, strategies, settings in _DEMO
+        for run in plan_runs(
+            benchmark, strategies, settings=settings, out=arguments.out
+        )
+    ]
+    return _finish(Batch(), runs, arguments.out)
+
+
+def _finish(batch: Batch, runs: Sequence[Run], out: Path) -> int:
+    finished = batch.finish(runs)
+    if finished:
+        print(f"\n{summary_table([result for _, result in finished])}\n")
+        if len(finished) == 1:
+            print(f"Model: {out / finished[0][0].folder.name / 'model'}")
+        print(f"Curves: tensorboard --logdir {shlex.quote(str(out))}")
+        print(f"Report: avalanche-ext report {shlex.quote(str(out))}")
+    for run, error in batch.failures:
+        if not isinstance(error, _EXPECTED):
+            traceback.print_exception(error)
+        print(f"avalanche-ext: {run.folder.name} failed: {error}", file=sys.stderr)
+    return 1 if batch.failures else 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    print(*write_report(arguments.folder), sep="\n")
+    return 0
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    predict_file = resolve("avalanche_ext.experiments.prediction:predict_file")
+    count = predict_file(arguments.model, arguments.data, arguments.out)
+    print(f"Wrote the labels of {count:,} nodes to {arguments.out}.")
+    return 0

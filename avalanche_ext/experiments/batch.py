@@ -1,0 +1,105 @@
+"""Many runs: skipping the finished ones, and tuning before testing."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from avalanche_ext.experiments.executors import run_all
+from avalanche_ext.experiments.plan import Run, grid_of
+from avalanche_ext.experiments.registry import find_benchmark, find_method, resolve
+from avalanche_ext.experiments.results import read_result
+
+__all__ = ["Batch"]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Batch:
+    """Executes runs, and collects the failures without stopping for them."""
+
+    processes: int = 1
+    scheduler: str | None = None
+    failures: list[tuple[Run, Exception]] = field(default_factory=list)
+
+    def finish(self, runs: Sequence[Run]) -> list[tuple[Run, dict[str, Any]]]:
+        """Each run that succeeds, with its result, in the order given."""
+        results = {
+            run.folder: read_result(run.folder / "result.json")
+            for run in runs
+            if (run.folder / "result.json").exists()
+        }
+        if results:
+            _log.warning("Skipping %d finished run(s).", len(results))
+        waiting = [run for run in runs if run.folder not in results]
+        _tell_of_other_versions(waiting, {run.folder for run in runs})
+        if waiting:
+            for run, outcome in run_all(
+                _execute, waiting, processes=self.processes, scheduler=self.scheduler
+            ):
+                if isinstance(outcome, Exception):
+                    self.failures.append((run, outcome))
+                else:
+                    results[run.folder] = outcome
+        return [(run, results[run.folder]) for run in runs if run.folder in results]
+
+    def tune(self, runs: Sequence[Run]) -> list[Run]:
+        """For each strategy and protocol, the settings that validate best.
+
+        The candidates are the runs' own settings, crossed with the strategy's grid
+        for the keys that they leave open. Trials use the first seed, and never
+        evaluate the test stream.
+        """
+        groups = defaultdict(list)
+        for run in runs:
+            # Pooled routing would always win, and answers an easier question.
+            kind = [run.strategy, run.protocol, run.settings.get("routing")]
+            groups[json.dumps(kind, sort_keys=True)].append(run)
+        trials = {kind: _trials(group) for kind, group in groups.items()}
+        scores = {
+            run.folder: result["validation_accuracy"]
+            for run, result in self.finish(sum(trials.values(), []))
+        }
+        winners = []
+        for kind, group in groups.items():
+            if tried := [run for run in trials[kind] if run.folder in scores]:
+                best = max(tried, key=lambda run: scores[run.folder])
+                best = best.with_settings(test=group[0].settings["test"])
+                seeds = dict.fromkeys(run.seed for run in group)
+                winners += [
+                    replace(best, seed=seed, tuned=True, out=group[0].out)
+                    for seed in seeds
+                ]
+        return winners
+
+
+def _trials(group: Sequence[Run]) -> list[Run]:
+    first = group[0]
+    grid = find_method(find_benchmark(first.benchmark)[0], first.strategy).tuning
+    return [
+        replace(run, out=run.out / "tuning").with_settings(**choice, test=False)
+        for run in group
+        if run.seed == first.seed
+        for choice in grid_of({k: v for k, v in grid.items() if k not in run.given})
+    ]
+
+
+def _tell_of_other_versions(waiting: Sequence[Run], planned: set[Path]) -> None:
+    stems = {(run.out, run.folder.name.rpartition("-")[0]) for run in waiting}
+    others = {path for out, stem in stems for path in out.glob(f"{stem}-*")} - planned
+    if others:
+        _log.warning(
+            "%d earlier run(s), such as %s, had other settings or data. They stay as "
+            "they are, and this command starts new ones.",
+            len(others),
+            min(others).name,
+        )
+
+
+def _execute(run: Run) -> dict[str, Any]:
+    # Only the process that trains pays for importing torch.
+    return resolve("avalanche_ext.experiments.runner:execute")(run)

@@ -1,0 +1,51 @@
+"""A run's progress, in the terminal and in TensorBoard."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from avalanche.evaluation.metric_results import MetricValue
+from avalanche.logging import BaseLogger, TensorboardLogger
+from tqdm import tqdm
+
+__all__ = ["run_loggers"]
+
+
+class _ProgressLogger(BaseLogger):
+    def __init__(self, bar: tqdm, board: TensorboardLogger) -> None:
+        super().__init__()
+        self._bar = bar
+        self._board = board
+
+    def after_training_epoch(self, strategy: Any, values: list[MetricValue]) -> None:
+        self._bar.update()
+        # A full-batch epoch is one quick step, and writing an event is not much less.
+        if strategy.clock.train_exp_epochs % (strategy.train_epochs // 20 + 1) == 0:
+            step = strategy.clock.train_iterations
+            self._board.log_single_metric("Loss/train", strategy.loss.item(), step)
+
+    def after_eval(self, strategy: Any, values: list[MetricValue]) -> None:
+        for value in values:
+            if value.name.startswith("AverageAccuracy"):
+                self._bar.set_postfix_str(f"accuracy {value.value:.3f}", refresh=False)
+
+
+@contextmanager
+def run_loggers(
+    folder: Path, title: str, epochs_done: int, epochs: int
+) -> Iterator[list[BaseLogger]]:
+    """A TensorBoard logger and a progress bar, which are closed afterwards."""
+    board = TensorboardLogger(str(folder))
+    shape = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    try:
+        with tqdm(
+            desc=title,
+            initial=epochs_done,
+            total=epochs,
+            bar_format=shape,
+            mininterval=1,
+        ) as bar:
+            yield [board, _ProgressLogger(bar, board)]
+    finally:
+        board.writer.close()
