@@ -222,7 +222,7 @@ def _comparison(
             runs,
             lambda run: (
                 run["strategy"],
-                settings_key(run["variant"]),
+                settings_key(_variant(run)),
                 bool(run.get("tuned")),
                 run["routing"],
             ),
@@ -242,6 +242,12 @@ def _comparison(
     return Comparison(dataset, settings, note and one_line(note), min(lengths), entries)
 
 
+def _variant(run: Run) -> dict[str, Any]:
+    """The changed settings, less a routing that the row's block already names."""
+    named = ("routing", run["routing"])
+    return dict(sorted(item for item in run["variant"].items() if item != named))
+
+
 def _entry(runs: Sequence[Run]) -> Entry:
     by_seed = group_by(
         sorted(runs, key=lambda run: run["seed"]), lambda run: run["seed"]
@@ -249,7 +255,7 @@ def _entry(runs: Sequence[Run]) -> Entry:
     first = runs[0]
     return Entry(
         strategy=one_line(first["strategy"]),
-        variant=dict(sorted(first["variant"].items())),
+        variant=_variant(first),
         tuned=bool(first.get("tuned")),
         routing=first["routing"],
         runs=[same[0] for same in by_seed],

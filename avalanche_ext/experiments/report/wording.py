@@ -36,12 +36,20 @@ _PHRASES = {
     ("setting", "task-il"): "task-incremental",
     ("edges", "within-task"): "within-task edges",
     ("edges", "growing"): "growing edges",
+    ("leftover", "drop"): "leftover classes dropped",
+    ("leftover", "keep"): "leftover classes kept",
+    ("directed", "true"): "directed",
+    ("directed", "false"): "undirected",
+    ("edge_noise", "0"): "no edge noise",
+    ("by_drawing", "true"): "split by drawing",
+    ("by_drawing", "false"): "split by image",
 }
 
 _TEMPLATES = {
     "split": "{} split",
     "classes_per_task": "{} classes a task",
     "tasks": "{} tasks",
+    "from": "continued from model {}",
 }
 
 
@@ -76,12 +84,12 @@ def describe_protocol(settings: Mapping[str, Any]) -> str:
 
 def _phrase(key: str, value: Any) -> str:
     name, spelled = one_line(key.replace("_", " ")), _spell(value)
+    if (key, spelled) in _PHRASES:
+        return _PHRASES[key, spelled]
     if value is None:
         return "all tasks" if key == "tasks" else f"default {name}"
     if isinstance(value, bool):
         return f"{name} {'on' if value else 'off'}"
-    if (key, spelled) in _PHRASES:
-        return _PHRASES[key, spelled]
     if key in _TEMPLATES:
         return _TEMPLATES[key].format(spelled)
     return f"{name} {spelled}"
@@ -90,6 +98,8 @@ def _phrase(key: str, value: Any) -> str:
 def _spell(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return ":".join(map(_spell, value))
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return one_line(str(value))

@@ -84,7 +84,7 @@ def test_benchmarks_share_an_overview_unless_one_ran_at_two_lengths(result):
 
     runs = [run("mnist", tasks=10), run("omniglot", tasks=100, by_drawing=False)]
     assert overview(runs)[0] == "| Strategy (per node) | mnist | omniglot | Mean |"
-    assert "Data of omniglot: 100 tasks, by drawing off." in markdown(runs)
+    assert "Data of omniglot: 100 tasks, split by image." in markdown(runs)
     runs.append(run("omniglot", tasks=10, by_drawing=False))
     titles = re.findall("^## (.*)", markdown(runs), re.MULTILINE)
     assert titles == ["Vision: 10 tasks", "Vision: 100 tasks"]
@@ -114,6 +114,11 @@ def test_the_overview_has_a_mean_only_for_complete_rows(result):
         "| gem | **90.0** | not run | – |",
         "| naive | 20.0 | 60.0 ± 14.1 (2 seeds) | 40.0 |",
     ]
+
+
+def test_a_routing_is_one_row_whether_it_was_asked_for_or_the_default(result):
+    runs = [result(0.2, variant={"routing": "node"}), result(0.4, dataset="uai")]
+    assert overview(runs)[1:] == ["| naive | 20.0 | 40.0 | 30.0 |"]
 
 
 def test_tuned_rows_line_up_across_data_sets_unless_ambiguous(result):
