@@ -96,6 +96,10 @@ class Graph(SharedData):
                 rows = np.searchsorted(members, ids[positions])
                 yield snapshot, torch.from_numpy(positions), torch.from_numpy(rows)
 
+    def first_stage_with(self, nodes: Tensor) -> int:
+        """The stage by which all of ``nodes`` have arrived."""
+        return int(self._arrival[nodes.cpu().numpy()].max(initial=0))
+
     def snapshot(self, stage: int) -> tuple[Snapshot, Tensor]:
         """The graph that task ``stage`` trains on, and the ids of its nodes."""
         snapshot, members = self._part(stage)

@@ -32,7 +32,7 @@ class Snapshot:
         self.x = x
         self.adjacency = adjacency
         self.num_nodes, self.num_features = x.shape
-        self._placed: dict[torch.device, tuple[Features, Adjacency]] = {}
+        self._cache_inputs: dict[torch.device, tuple[Features, Adjacency]] = {}
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -43,7 +43,7 @@ class Snapshot:
 
     def inputs(self, device: torch.device) -> tuple[Features, Adjacency]:
         """The arguments of a backbone, made once for each device."""
-        if device not in self._placed:
+        if device not in self._cache_inputs:
             x = (
                 torch.from_numpy(self.x).to(device)
                 if isinstance(self.x, np.ndarray)
@@ -52,8 +52,8 @@ class Snapshot:
             edges = self.adjacency
             if device != edges.device:
                 edges = Adjacency(edges.matrix, edges.degree, device)
-            self._placed[device] = x, edges
-        return self._placed[device]
+            self._cache_inputs[device] = x, edges
+        return self._cache_inputs[device]
 
     def fits(self, device: torch.device) -> bool:
         """Whether ``device`` has room for this graph and its activations."""

@@ -12,6 +12,7 @@ from avalanche.evaluation.metric_results import MetricValue
 from torch import Tensor
 
 from benchmarks_graph.shared_data import SharedData
+from benchmarks_graph.snapshot import Snapshot
 
 __all__ = ["ParameterCounts"]
 
@@ -73,6 +74,8 @@ def _numbers(value: Any, seen: set[int]) -> int:
         return value.size
     if isinstance(value, sp.sparray):
         return 2 * value.nnz
+    if isinstance(value, Snapshot):
+        return _numbers([value.x, value.adjacency.matrix], seen)
     if isinstance(value, AvalancheDataset):
         return len(value) and len(value) * (torch.as_tensor(value[0][0]).numel() + 1)
     if isinstance(value, Mapping):

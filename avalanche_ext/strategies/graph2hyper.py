@@ -164,7 +164,7 @@ class Graph2Hyper(SupervisedTemplate):
         else:
             warnings.warn(
                 "This model has pooled routing, so it assumes that all these nodes "
-                "belong to a single task. For a mixed graph, train with routing='node'.",
+                "belong to a single task. A mixed graph needs routing='node'.",
                 stacklevel=3,
             )
             task = len(book.tasks) - 1

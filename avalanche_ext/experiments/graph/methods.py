@@ -7,9 +7,14 @@ from typing import Any
 from avalanche import training
 
 from avalanche_ext.experiments.catalog import Settings
+from avalanche_ext.plugins.cat import CaTPlugin
+from avalanche_ext.plugins.oracle import TaskOraclePlugin
+from avalanche_ext.plugins.subgraph_replay import ERGNNPlugin, SSMPlugin
+from avalanche_ext.plugins.twp import TWPPlugin
 from avalanche_ext.strategies.graph2hyper import Graph2Hyper
 from avalanche_ext.strategies.graph2hyper_options import Graph2HyperOptions
 from avalanche_ext.strategies.graph_training import FULL_BATCH, graph_arguments
+from avalanche_ext.strategies.tpp import TPP
 
 
 def _arguments(
@@ -110,3 +115,39 @@ def cumulative(benchmark: Any, settings: Settings, **common: Any) -> Any:
 
 def joint(benchmark: Any, settings: Settings, **common: Any) -> Any:
     return training.JointTraining(**_arguments(benchmark, settings, common))
+
+
+def oracle(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    arguments = _arguments(benchmark, settings, common, TaskOraclePlugin())
+    return training.JointTraining(**arguments)
+
+
+def tpp(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    names = "hidden", "prompts", "pretrain_epochs", "lr", "weight_decay"
+    options = {name: settings[name] for name in names}
+    epochs = settings["epochs"]
+    return TPP(graph=benchmark.graph, train_epochs=epochs, **options, **common)
+
+
+def twp(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    plugin = TWPPlugin(
+        settings["loss_weight"], settings["topology_weight"], settings["sparsity"]
+    )
+    return training.Naive(**_arguments(benchmark, settings, common, plugin))
+
+
+def ergnn(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    plugin = ERGNNPlugin(settings["memories"], settings["radius"])
+    return training.Naive(**_arguments(benchmark, settings, common, plugin))
+
+
+def ssm(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    plugin = SSMPlugin(settings["memories"], settings["neighbours"])
+    return training.Naive(**_arguments(benchmark, settings, common, plugin))
+
+
+def cat(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    plugin = CaTPlugin(
+        settings["memories"], settings["condense_steps"], settings["condense_lr"]
+    )
+    return training.Naive(**_arguments(benchmark, settings, common, plugin))

@@ -100,6 +100,11 @@ class SGC(Backbone):
         smoothing = _GCNConv(hidden, hidden, hops=self.layers)
         return [_projected_already(smoothing), _GCNConv(hidden, out, hops=0)]
 
+    def from_smoothed(self, h: Tensor) -> Tensor:
+        """Everything after ``Â^layers X W₁``, which needs no edges."""
+        first, second = self.convs
+        return second((h + first.bias).relu(), None)
+
 
 class GAT(Backbone):
     """Attention with eight heads in each hidden layer, and one in the last."""
@@ -147,6 +152,6 @@ def make_backbone(name: str, *sizes: int) -> Backbone:
     """The backbone of this name, built with :class:`Backbone`'s arguments."""
     if name not in _BY_NAME:
         raise ValueError(
-            f"No backbone is {name!r}. Choose from: {', '.join(_BY_NAME)}."
+            f"Unknown backbone {name!r}. Choose from: {', '.join(_BY_NAME)}."
         )
     return _BY_NAME[name](*sizes)

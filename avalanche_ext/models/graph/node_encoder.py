@@ -16,13 +16,23 @@ __all__ = ["GraphCursor", "NodeEncoder", "cursor_of"]
 
 
 class GraphCursor(DynamicModule):
-    """A model's own place in a shared graph. It advances in training only."""
+    """A model's own place in a shared graph. It advances in training only.
+
+    A deep copy that no strategy adapts, such as LwF's teacher, is asked about nodes
+    that came after it. It reads them in the graph that they arrived in.
+    """
 
     def __init__(self, graph: Graph | None) -> None:
         super().__init__()
         self.graph = graph
         self.stage = -1
+        self._follows_batch = False
         self._cache_parts = LastBatch()
+
+    def __deepcopy__(self, memo: dict) -> "GraphCursor":
+        twin = GraphCursor(self.graph).train(self.training)
+        twin.stage, twin._follows_batch = self.stage, self.stage >= 0
+        return twin
 
     def adaptation(self, experience: Any) -> None:
         theirs = getattr(experience, "graph", None)
@@ -36,6 +46,7 @@ class GraphCursor(DynamicModule):
                 "This experience comes from another graph than the model's, so its "
                 "node ids would name the wrong nodes."
             )
+        self._follows_batch = False
         if self.training:
             self.stage = max(self.stage, experience.stage)
 
@@ -43,6 +54,8 @@ class GraphCursor(DynamicModule):
         """Like :meth:`Graph.locate`. In training, every node must have arrived."""
         graph, stage = self.graph, self.stage
         assert graph is not None
+        if self._follows_batch:
+            stage = max(stage, graph.first_stage_with(nodes))
         parts = self._cache_parts.get(
             stage, nodes, lambda: list(graph.locate(nodes, stage))
         )

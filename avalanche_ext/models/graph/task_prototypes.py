@@ -48,13 +48,16 @@ class PrototypeDictionary(nn.Module):
         )
         return torch.from_numpy(np.sum(sums, axis=0) / sum(counts)).float()
 
-    def _cached_sum(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
-        key = rows.tobytes()
-        return self._cache_sums.get(snapshot, key, lambda: self._sum(snapshot, rows))
-
-    def _sum(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
-        # Propagating the nodes' weights backwards costs one vector, not F of them.
-        weights = np.bincount(rows, minlength=snapshot.num_nodes).astype(np.float32)
+    def summed(self, snapshot: Snapshot, weights: np.ndarray) -> np.ndarray:
+        """The sum of the nodes' propagated features, with these weights."""
+        # Propagating the weights backwards costs one vector, not F of them.
         for _ in range(self.steps):
             weights = weights @ snapshot.adjacency.normalized.host
         return weights @ self.scaler(snapshot.x)
+
+    def _cached_sum(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+        def compute() -> np.ndarray:
+            weights = np.bincount(rows, minlength=snapshot.num_nodes)
+            return self.summed(snapshot, weights.astype(np.float32))
+
+        return self._cache_sums.get(snapshot, rows.tobytes(), compute)

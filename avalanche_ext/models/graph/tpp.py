@@ -1,0 +1,135 @@
+"""TPP, from "Replay-and-Forget-Free Graph Class-Incremental Learning: A Task
+Profiling and Prompting Approach"."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import dropout_edge
+
+from avalanche_ext.models.graph.backbones import SGC, Backbone
+from avalanche_ext.models.graph.cache import SnapshotCache
+from avalanche_ext.models.graph.per_task import PerTaskModel
+from avalanche_ext.models.graph.task_prototypes import PrototypeDictionary
+from avalanche_ext.models.graph.triplets import bounded
+from benchmarks_graph.adjacency import Adjacency, edge_matrix
+from benchmarks_graph.graph import ClassName, Graph
+from benchmarks_graph.snapshot import Snapshot
+
+__all__ = ["TPPModel", "TaskProfiles", "pretrain_by_contrast"]
+
+#: Nodes contrasted in a step. All pairs would cost the square of the graph.
+_CONTRASTED = 512
+
+
+class TPPModel(PerTaskModel):
+    """A frozen SGC. Each task has a linear head and, after the first, its prompts.
+
+    A node's features become ``x + softmax(W x) P``, for a few prompt vectors P.
+    """
+
+    def __init__(self, graph: Graph, hidden: int = 256, prompts: int = 3) -> None:
+        super().__init__(graph)
+        self.encoder = SGC(graph.num_features, hidden, hidden).requires_grad_(False)
+        self.heads = nn.ModuleList()
+        self.prompts = nn.ModuleList()
+        self._num_prompts = prompts
+        self._cache_projected = SnapshotCache(max_nodes=0)
+
+    def add_task(self, names: Sequence[ClassName]) -> None:
+        super().add_task(names)
+        self.requires_grad_(False)
+        if self.heads:
+            self.prompts.append(
+                _Prompt(len(self.encoder.projection), self._num_prompts)
+            )
+        self.heads.append(nn.Linear(self.encoder.out_channels, len(names)))
+
+    def scaled(self, snapshot: Snapshot) -> Snapshot:
+        """The graph as the encoder reads it: unchanged."""
+        return snapshot
+
+    def task_logits(
+        self, snapshot: Snapshot, task: int, rows: Tensor | None = None
+    ) -> Tensor:
+        x, adjacency = snapshot.inputs(self.device)
+        projection = self.encoder.projection
+        # The encoder is linear up to its ReLU, so the features pass that part once.
+        h = self._cache_projected.get(
+            snapshot,
+            None,
+            lambda: adjacency.propagate(x @ projection, self.encoder.layers),
+        )
+        rows = torch.arange(len(h)) if rows is None else rows
+        h = h[rows]
+        if task:
+            prompt = self.prompts[task - 1]
+            assert isinstance(prompt, _Prompt)
+            mix = (x @ prompt.gate + prompt.bias).softmax(dim=1)
+            mix = adjacency.propagate(mix, self.encoder.layers)[rows]
+            h = h + mix @ (prompt.vectors @ projection)
+        return self.heads[task](self.encoder.from_smoothed(h))
+
+    def inference_parameter_count(self) -> int:
+        parts = [self.encoder, *self.prompts[:1]]
+        shared = sum(p.numel() for part in parts for p in part.parameters())
+        width = self.encoder.out_channels + 1
+        return shared + width * max(map(len, self.classes.tasks))
+
+
+class _Prompt(nn.Module):
+    def __init__(self, num_features: int, count: int) -> None:
+        super().__init__()
+        bound = num_features**-0.5
+        self.gate = nn.Parameter(
+            torch.empty(num_features, count).uniform_(-bound, bound)
+        )
+        self.bias = nn.Parameter(torch.zeros(count))
+        self.vectors = nn.Parameter(torch.empty(count, num_features))
+        nn.init.xavier_uniform_(self.vectors)
+
+
+class TaskProfiles(PrototypeDictionary):
+    """TPP's prototype: the mean of ``D^(-1/2) Â³ X``, with isolated nodes linked."""
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__(num_features, steps=3)
+
+    def summed(self, snapshot: Snapshot, weights: np.ndarray) -> np.ndarray:
+        matrix, degree = snapshot.adjacency.matrix, snapshot.adjacency.degree
+        isolated, linked = np.flatnonzero(degree == 0), np.flatnonzero(degree)
+        if len(linked):
+            # A fixed seed, so that evaluation draws nothing from the global state.
+            partners = np.random.default_rng(0).choice(linked, len(isolated))
+            pairs = torch.from_numpy(np.stack([isolated, partners]))
+            links = edge_matrix(pairs, snapshot.num_nodes)
+            matrix = matrix + links + links.T
+        adjacency = Adjacency(matrix)
+        weights = weights / np.sqrt(adjacency.degree + 1)
+        for _ in range(self.steps):
+            weights = weights @ adjacency.normalized.host
+        return weights @ snapshot.x
+
+
+def pretrain_by_contrast(encoder: Backbone, snapshot: Snapshot, epochs: int) -> None:
+    """Make each node resemble itself in a view with 20% of the edges and 30% of the
+    feature columns dropped, and no other node, as GRACE does."""
+    device, width = encoder.projection.device, encoder.out_channels
+    x, adjacency = bounded(snapshot).inputs(device)
+    head = nn.Sequential(nn.Linear(width, width), nn.ELU(), nn.Linear(width, width))
+    parameters = [*encoder.parameters(), *head.to(device).parameters()]
+    optimizer = torch.optim.Adam(parameters, lr=1e-3, fused=True)
+    for _ in range(epochs):
+        is_kept = torch.rand(x.shape[1], 1, device=device) >= 0.3
+        edges, _ = dropout_edge(adjacency.edge_index, p=0.2)
+        damaged = encoder.from_projected(x @ (encoder.projection * is_kept), edges)
+        nodes = torch.randperm(x.shape[0], device=device)[:_CONTRASTED]
+        z = head(torch.cat([encoder(x, adjacency)[nodes], damaged[nodes]]))
+        z = nn.functional.normalize(z, dim=1)
+        similarity = (z @ z.T / 0.5).fill_diagonal_(-torch.inf)
+        twins = torch.arange(len(z), device=device).roll(len(nodes))
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(similarity, twins).backward()
+        optimizer.step()
+    optimizer.zero_grad()
