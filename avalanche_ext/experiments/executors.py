@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from tqdm import tqdm
+
 __all__ = ["run_all"]
 
 Job = TypeVar("Job")
@@ -83,6 +85,8 @@ def _attempt(call: bytes) -> Any:
 def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # tqdm's own lock is a named semaphore, which a killed process leaks noisily.
+    tqdm.set_lock(threading.RLock())
     try:
         while True:
             connection.send(_attempt(connection.recv_bytes()))

@@ -31,7 +31,7 @@ def render_page(protocols: Sequence[Protocol]) -> str:
     runs = [run for entry in entries for run in entry.runs]
     colours = figures.strategy_colours([entry.strategy for entry in entries])
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
