@@ -4,6 +4,7 @@ from typing import Any
 
 from avalanche.core import SupervisedPlugin
 from avalanche.evaluation.metric_results import MetricValue
+from avalanche.logging import TextLogger
 
 from avalanche_ext.evaluation.figures import matrix_image
 from avalanche_ext.plugins.task_data import current_task
@@ -16,16 +17,18 @@ class HypergraphMetricsPlugin(SupervisedPlugin):
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         hypergraph = strategy.model.hypergraph
-        values = {
+        values: dict[str, Any] = {
             "Skills": len(hypergraph),
             "DiversityGain": hypergraph.diversity_gain(current_task(strategy)),
-            "Incidence": matrix_image(
+        }
+        # Drawing takes a tenth of a second, and a text logger cannot show the result.
+        if not all(isinstance(log, TextLogger) for log in strategy.evaluator.loggers):
+            values["Incidence"] = matrix_image(
                 hypergraph.incidence().cpu(),
                 title="Skills of each task",
                 xlabel="Skill",
                 ylabel="Task",
-            ),
-        }
+            )
         for name, value in values.items():
             strategy.evaluator.publish_metric_value(
                 MetricValue(self, f"Hypergraph/{name}", value, len(hypergraph.members))

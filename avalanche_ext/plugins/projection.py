@@ -1,6 +1,5 @@
 """Protects shared layers without storing examples."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
+from avalanche_ext.models.hypergkl.skill_layer import SkillLayer
 from avalanche_ext.models.vision.layers import Operation, weight_layers
 from avalanche_ext.models.vision.projection import (
     HardProjection,
@@ -18,53 +18,68 @@ from avalanche_ext.plugins.task_data import current_task, random_rows, take
 
 __all__ = ["ProjectionPlugin"]
 
+Projection = SoftProjection | HardProjection
+
 
 class ProjectionPlugin(SupervisedPlugin):
     """Lets the shared layers learn one task freely, then only move where it is safe.
 
     It needs a :class:`MultiHeadNetwork`. After the first task, dense and
     convolutional weights change through a projector, and the body's other
-    parameters are frozen. Weights that were frozen from the start stay so.
+    parameters are frozen. Weights that were frozen from the start stay so. Put it
+    after :class:`TaskBoundaryPlugin`.
 
-    :param frozen: names of layers that do not change at all after the first task.
+    :param convolutions: another projection, for the convolutional layers.
+    :param skills: let the skills that a task reuses change in the same way.
     :param samples: how many training samples describe a task's inputs.
     """
 
     def __init__(
         self,
-        projection: SoftProjection | HardProjection,
-        frozen: Sequence[str] = (),
+        projection: Projection,
+        convolutions: Projection | None = None,
+        skills: bool = False,
         samples: int = 512,
     ) -> None:
         super().__init__()
         self.projection = projection
-        self.frozen = frozen
+        self.convolutions = convolutions or projection
+        self.skills = skills
         self.samples = samples
         self.memories: dict[str, Tensor] = {}
 
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         body = strategy.model.body
+        self.memories = {k: v.to(strategy.device) for k, v in self.memories.items()}
         for name, memory in self.memories.items():
-            projector = self.projection.projector(memory.to(strategy.device))
-            body.set_submodule(
-                name, ProjectedLayer(body.get_submodule(name), projector)
-            )
+            layer = body.get_submodule(name)
+            projector = self._projection_of(layer).projector(memory)
+            if not isinstance(layer, SkillLayer):
+                body.set_submodule(name, ProjectedLayer(layer, projector))
+            elif self.skills:
+                layer.projector = projector
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         body = strategy.model.body
-        for name in self.memories:
-            body.set_submodule(name, body.get_submodule(name).fold())
-        layers = {
-            name: layer
-            for name, layer in weight_layers(body).items()
-            if name in self.memories
-            or (layer.weight.requires_grad and name not in self.frozen)
-        }
+        for name, layer in list(body.named_modules()):
+            if isinstance(layer, ProjectedLayer):
+                body.set_submodule(name, layer.fold())
+        layers = {name: body.get_submodule(name) for name in self.memories}
+        if not self.memories:
+            layers = {
+                k: v for k, v in weight_layers(body).items() if v.weight.requires_grad
+            }
+            layers |= strategy.model.skill_layers if self.skills else {}
         for name, moments in self._input_moments(strategy, layers).items():
-            memory = self.memories.get(name)
-            memory = None if memory is None else memory.to(strategy.device)
-            self.memories[name] = self.projection.remember(memory, moments)
+            projection = self._projection_of(layers[name])
+            self.memories[name] = projection.remember(self.memories.get(name), moments)
+            if isinstance(layers[name], SkillLayer):
+                layers[name].projector = None
         body.requires_grad_(False).zero_grad()
+
+    def _projection_of(self, layer: nn.Module) -> Projection:
+        is_dense = _operation(layer).window is None
+        return self.projection if is_dense else self.convolutions
 
     @torch.no_grad()
     def _input_moments(
@@ -73,7 +88,7 @@ class ProjectionPlugin(SupervisedPlugin):
         moments: dict[str, Tensor] = {}
 
         def record(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
-            vectors = Operation.of(layer).input_vectors(inputs[0])
+            vectors = _operation(layer).input_vectors(inputs[0])
             moments[name] = moments.get(name, 0) + vectors.T @ vectors
 
         model, dataset = strategy.model, strategy.experience.dataset.eval()
@@ -91,3 +106,7 @@ class ProjectionPlugin(SupervisedPlugin):
             for hook in hooks:
                 hook.remove()
         return moments
+
+
+def _operation(layer: nn.Module) -> Operation:
+    return layer.operation if isinstance(layer, SkillLayer) else Operation.of(layer)

@@ -98,6 +98,6 @@ class SkillTrials:
             x, y = take(self.dataset, rows, self.strategy.device)
             optimizer.param_groups[0]["lr"] = cosine_rate(self.lr, step, len(batches))
             optimizer.zero_grad()
-            self.strategy._criterion(model(x, self.task), y).backward()
-            model.decoder.pull_back(self.skill_penalty)
+            loss = self.strategy._criterion(model(x, self.task), y)
+            (loss + self.skill_penalty * model.skill_drift()).backward()
             optimizer.step()

@@ -1,4 +1,4 @@
-"""HyperGKL, from "Diversity-Aware Continual Learning with Latent Knowledge Hypergraph"."""
+"""From "Diversity-Aware Continual Learning with Latent Knowledge Hypergraph"."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,6 @@ from torch import nn
 from avalanche_ext.compat.optimizer import Adam
 from avalanche_ext.models.hypergkl.network import SkillNetwork
 from avalanche_ext.models.hypergkl.search import SkillSearch
-from avalanche_ext.models.vision.layers import weight_layers
 from avalanche_ext.models.vision.networks import NETWORKS
 from avalanche_ext.models.vision.projection import SoftProjection
 from avalanche_ext.plugins.hypergraph_growth import HypergraphGrowthPlugin
@@ -41,7 +40,7 @@ class HyperGKL(SupervisedTemplate):
         where a ReLU follows the skill layers anyway.
     :param embedding_size: ``D``, which is also how many independent skills fit.
     :param rank: that of each generated matrix; None for dense ones.
-    :param max_skills: ``k``, the most skills of one task.
+    :param max_skills: ``k``, the most skills of one task. ``D`` limits it too.
     :param epsilon: a validation error that is good enough to stop the search. 0 reuses
         no skill, and 1 adds none after the first.
     :param tolerance: the extra validation error that is accepted to grow less.
@@ -50,8 +49,10 @@ class HyperGKL(SupervisedTemplate):
     :param shortlist: the most old skills that are ranked for a task.
     :param skill_penalty: the weight of the old skills' change in the loss.
     :param hypergraph_weight: the weight of Eq. 5 and Eq. 6 in the loss.
-    :param plasticity: how far shared layers may move after the first task.
-    :param frozen_layers: names of shared layers that then do not move at all.
+    :param plasticity: how far shared dense layers may move after the first task.
+    :param conv_plasticity: the same for convolutions, which forget more easily.
+    :param refine_skills: let a task train the old skills that it reuses, as far as
+        those two allow.
     :param lr: Adam's rate at the start of each task; it falls to 0 along a cosine.
     :param steps_per_epoch: end each epoch after this many batches.
     :param kwargs: Avalanche's arguments, such as ``evaluator`` and ``device``.
@@ -77,7 +78,8 @@ class HyperGKL(SupervisedTemplate):
         skill_penalty: float = 1.0,
         hypergraph_weight: float = 0.1,
         plasticity: float = 1.0,
-        frozen_layers: Sequence[str] = (),
+        conv_plasticity: float = 0.1,
+        refine_skills: bool = False,
         lr: float = 3e-3,
         train_epochs: int = 5,
         train_mb_size: int = 64,
@@ -98,8 +100,6 @@ class HyperGKL(SupervisedTemplate):
             rank=rank,
             rectify=rectify,
         )
-        if unknown := set(frozen_layers) - weight_layers(model.body).keys():
-            raise ValueError(f"frozen_layers names no shared layer: {sorted(unknown)}.")
         self._options = {
             "skill_layers": list(skill_layers),
             "features": model.features,
@@ -115,7 +115,8 @@ class HyperGKL(SupervisedTemplate):
             "skill_penalty": skill_penalty,
             "hypergraph_weight": hypergraph_weight,
             "plasticity": plasticity,
-            "frozen_layers": list(frozen_layers),
+            "conv_plasticity": conv_plasticity,
+            "refine_skills": refine_skills,
             "lr": lr,
             "train_epochs": train_epochs,
             "train_mb_size": train_mb_size,
@@ -123,9 +124,11 @@ class HyperGKL(SupervisedTemplate):
             "steps_per_epoch": steps_per_epoch,
         }
         self._boundary = TaskBoundaryPlugin()
-        self._projection = ProjectionPlugin(SoftProjection(plasticity), frozen_layers)
+        self._projection = ProjectionPlugin(
+            SoftProjection(plasticity), SoftProjection(conv_plasticity), refine_skills
+        )
         growth = HypergraphGrowthPlugin(
-            SkillSearch(max_skills, epsilon, tolerance, trials),
+            SkillSearch(min(max_skills, embedding_size), epsilon, tolerance, trials),
             budget=search_budget,
             shortlist=shortlist,
             lr=lr,
@@ -133,12 +136,12 @@ class HyperGKL(SupervisedTemplate):
         )
         own = [
             *([] if steps_per_epoch is None else [ShortEpochPlugin(steps_per_epoch)]),
+            self._boundary,
             self._projection,
             SkillRegularizerPlugin(skill_penalty),
             growth,
             HypergraphLossPlugin(hypergraph_weight),
             CosineRestartPlugin(lr),
-            self._boundary,
             HypergraphMetricsPlugin(),
         ]
         super().__init__(

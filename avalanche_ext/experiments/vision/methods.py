@@ -54,20 +54,16 @@ _HYPERGKL_SETTINGS = (
     "skill_penalty",
     "hypergraph_weight",
     "plasticity",
+    "conv_plasticity",
+    "refine_skills",
     "lr",
 )
 
 
 def hypergkl(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> HyperGKL:
-    network = _network(benchmark, settings)
-    first_layer = next(iter(weight_layers(network)))
-    is_frozen = (
-        settings["freeze_first_layer"] and first_layer not in network.skill_layers
-    )
     return HyperGKL(
-        network=network,
+        network=_network(benchmark, settings),
         rank=settings["rank"] or None,
-        frozen_layers=[first_layer] if is_frozen else [],
         train_epochs=settings["epochs"],
         train_mb_size=settings["batch_size"],
         steps_per_epoch=settings["steps_per_epoch"] or None,
@@ -132,7 +128,7 @@ def hcl(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
 def gpm(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
     model = MultiHeadNetwork(_network(benchmark, settings))
     projection = ProjectionPlugin(HardProjection(settings["energy"]))
-    return _assemble(model, [projection, TaskBoundaryPlugin()], settings, common)
+    return _assemble(model, [TaskBoundaryPlugin(), projection], settings, common)
 
 
 def hat(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:

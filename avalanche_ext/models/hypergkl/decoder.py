@@ -18,8 +18,7 @@ class SkillDecoder(nn.Module):
         within these bounds, as a fresh layer's do.
     """
 
-    _old_basis: Tensor | None
-    _old_gram: Tensor | None
+    basis: Tensor
 
     def __init__(self, embedding_size: int, bounds: Tensor) -> None:
         super().__init__()
@@ -28,15 +27,11 @@ class SkillDecoder(nn.Module):
             nn.init.orthogonal_(layer.weight)
             nn.init.zeros_(layer.bias)
         self.trunk = nn.Sequential(first, nn.Tanh(), second, nn.Tanh())
-        # With codes of this length, Adam moves a skill as fast as a plain layer.
-        self._code_length = embedding_size**-0.5
         basis = torch.empty(embedding_size, len(bounds)).uniform_(-1, 1)
-        self.basis = nn.Parameter(basis * bounds / self._code_length)
-        self.register_buffer("_old_basis", None, persistent=False)
-        self.register_buffer("_old_gram", None, persistent=False)
+        self.register_buffer("basis", basis * bounds)
 
     def codes(self, embeddings: Tensor) -> Tensor:
-        return normalize(self.trunk(embeddings), dim=1) * self._code_length
+        return normalize(self.trunk(embeddings), dim=1)
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """``[N, F]``, the weights of ``[N, D]`` embeddings, in one batch."""
@@ -50,29 +45,22 @@ class SkillDecoder(nn.Module):
         codes = self.codes(draws)
         for _ in range(count):
             taken = self.codes(used)
-            crowding = taken.T @ taken + 1e-3 * torch.eye(size, device=used.device)
+            crowding = _damped(taken.T @ taken)
             room = (codes @ torch.linalg.inv(crowding) * codes).sum(1)
             used = torch.cat([used, draws[room.argmax()][None]])
         return used[len(used) - count :]
 
-    @torch.no_grad()
-    def anchor(self, embeddings: Tensor) -> None:
-        """Note the present weights of these skills, for :meth:`pull_back`."""
-        codes = self.codes(embeddings)
-        self._old_gram = codes.T @ codes / len(codes)
-        self._old_basis = self.basis.detach().clone()
+    def spread(self, moved: Tensor, protected: Tensor) -> Tensor:
+        r"""``[D, N]``: the ``A`` for which :math:`\Delta B = A \delta` is gentlest.
 
-    def release(self) -> None:
-        self._old_basis = self._old_gram = None
-
-    @torch.no_grad()
-    def pull_back(self, weight: float) -> None:
-        r"""Add the gradient of the anchored skills' mean squared change, weighted.
-
-        Their codes are fixed, so the penalty is :math:`tr(\Delta B^\top G \Delta B)`
-        with ``G`` their mean outer product, and no skill is ever generated.
+        Many changes of the basis add ``[N, F]`` weights :math:`\delta` to the skills
+        with embeddings ``moved``. This one gives the ``protected`` skills the least
+        squared change: none at all, while there are ``D`` skills or fewer.
         """
-        if self._old_gram is None or self._old_basis is None or self.basis.grad is None:
-            return
-        change = self.basis - self._old_basis
-        self.basis.grad.addmm_(self._old_gram, change, alpha=2 * weight)
+        codes, others = self.codes(moved).double(), self.codes(protected).double()
+        free = torch.linalg.solve(_damped(others.T @ others), codes.T)
+        return torch.linalg.solve(_damped(codes @ free), free, left=False).float()
+
+
+def _damped(gram: Tensor) -> Tensor:
+    return gram + 1e-5 * torch.eye(len(gram), device=gram.device)

@@ -18,6 +18,9 @@ __all__ = ["SkillNetwork"]
 class SkillNetwork(MultiHeadNetwork):
     """Turns the named layers of a copy of ``body`` into skill layers.
 
+    A task trains a ``change`` of its skills' weights, at the cost of plain layers, and
+    :meth:`SkillDecoder.spread` says how the decoder takes that change in.
+
     :param skill_layers: names of ``Linear`` and ``Conv2d`` layers, as in
         ``named_modules()``. One skill holds weights for all of them.
     :param embedding_size: ``D``, which is also how many independent skills fit.
@@ -25,6 +28,8 @@ class SkillNetwork(MultiHeadNetwork):
     :param rectify: apply a ReLU to each skill's output before they are averaged.
     :param subnetworks: how many parallel copies of the layers a skill holds.
     """
+
+    change: nn.Parameter | None
 
     def __init__(
         self,
@@ -58,33 +63,80 @@ class SkillNetwork(MultiHeadNetwork):
         self.subnetworks = subnetworks
         self.hypergraph = KnowledgeHypergraph(embedding_size)
         self.decoder = SkillDecoder(embedding_size, bounds.repeat(subnetworks))
+        self.register_parameter("change", None)
+        # The skills in training: first the old ones that are refined, then the new.
+        self._moving: list[int] = []
+        self._refined = 0
 
     def assign(self, task: int, kept: Sequence[int], new: int) -> None:
-        """Give ``task`` the old skills in ``kept``, and ``new`` fresh ones."""
-        fresh = self.decoder.unused_embeddings(self.hypergraph.embeddings(), new)
-        self.hypergraph.connect(task, kept, fresh)
-        self.decoder.basis.requires_grad_(new > 0)
+        """Give ``task`` the old skills in ``kept``, and ``new`` fresh ones to train."""
+        old = self.hypergraph.embeddings()
+        self.hypergraph.connect(task, kept, self.decoder.unused_embeddings(old, new))
+        refines = any(s.projector is not None for s in self.skill_layers.values())
+        self._refined = len(kept) if refines else 0
+        self._moving = self.hypergraph.members[task][len(kept) - self._refined :]
+        if self._moving:
+            shape = len(self._moving), self.decoder.basis.shape[1]
+            self.change = nn.Parameter(self.decoder.basis.new_zeros(shape))
 
+    def skill_drift(self) -> Tensor:
+        """The mean squared change that this task causes in the other skills."""
+        # While the decoder has room for every skill, the change is 0.
+        if self.change is None or len(self.hypergraph) <= len(self.decoder.basis):
+            return self.decoder.basis.new_zeros(())
+        protected = self._protected()
+        change, leaks = self._change(), self.decoder.codes(protected) @ self._spread()
+        return (leaks.T @ leaks @ change * change).sum() / max(len(protected), 1)
+
+    @torch.no_grad()
     def finish_task(self, task: int) -> None:
         super().finish_task(task)
+        if self.change is not None:
+            self.decoder.basis.addmm_(self._spread(), self._change())
+        self.change, self._moving = None, []
         # With embeddings and trunk frozen, only the basis can move an old skill.
         self.hypergraph.skills.requires_grad_(False)
         self.decoder.requires_grad_(False)
 
-    def _generate(self, task: int) -> tuple[Tensor, ...]:
+    def _protected(self) -> Tensor:
+        skills = range(len(self.hypergraph))
+        return self.hypergraph.embeddings(s for s in skills if s not in self._moving)
+
+    def _spread(self) -> Tensor:
+        moved = self.hypergraph.embeddings(self._moving)
+        return self.decoder.spread(moved, self._protected())
+
+    def _change(self) -> Tensor:
+        """``[N, F]``, what this task has added to the skills in training."""
+        assert self.change is not None
+        if not self._refined:
+            return self.change
+        parts = self._split(self.change[: self._refined])
+        refined = torch.cat([layer.project(part) for layer, part in parts], dim=1)
+        return torch.cat([refined, self.change[self._refined :]])
+
+    def _split(self, weights: Tensor) -> list[tuple[SkillLayer, Tensor]]:
+        layers = self.skill_layers.values()
+        parts = weights.split([layer.size for layer in layers], dim=1)
+        return list(zip(layers, parts, strict=True))
+
+    def _generate(self, task: int) -> list[tuple[SkillLayer, Tensor]]:
         skills = self.hypergraph.members[task]
         weights = self.decoder(self.hypergraph.embeddings(skills))
-        weights = weights.view(len(skills) * self.subnetworks, -1)
-        return weights.split([s.size for s in self.skill_layers.values()], dim=1)
+        if skills == self._moving:
+            weights = weights + self._change()
+        elif self._moving:
+            rows = [[float(skill == m) for m in self._moving] for skill in skills]
+            weights = weights.addmm(weights.new_tensor(rows), self._change())
+        return self._split(weights.view(len(skills) * self.subnetworks, -1))
 
     def _run_body(self, x: Tensor, task: int) -> Tensor:
-        layers = self.skill_layers.values()
-        for layer, weights in zip(layers, self._generate(task), strict=True):
+        for layer, weights in self._generate(task):
             layer.generated = weights
         try:
             return self.body(x)
         finally:
-            for layer in layers:
+            for layer in self.skill_layers.values():
                 layer.generated = None
 
     def _task_size(self, task: int) -> int:
@@ -95,12 +147,10 @@ class SkillNetwork(MultiHeadNetwork):
     def export(self, task: int) -> nn.Sequential:
         """The model of one task, as plain layers that map inputs to its logits."""
         if task not in self.hypergraph.members:
-            raise ValueError(
-                f"Task {task} has not been learned: {list(self.hypergraph.members)} have."
-            )
+            raise ValueError(f"Task {task} has not been learned.")
         body = copy.deepcopy(self.body)
-        layers = self.skill_layers.items()
-        for (name, layer), weights in zip(layers, self._generate(task), strict=True):
+        generated = self._generate(task)
+        for name, (layer, weights) in zip(self.skill_layers, generated, strict=True):
             body.set_submodule(name, layer.export(weights))
         for name, norm in self.norms.items():
             body.set_submodule(name, copy.deepcopy(norm.copies[str(task)]))

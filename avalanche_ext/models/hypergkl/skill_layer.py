@@ -27,6 +27,8 @@ class SkillLayer(nn.Module):
         self.rectify = rectify
         #: ``[skills, size]``, set for the length of one forward pass.
         self.generated: Tensor | None = None
+        #: ``[fan_in, fan_in]``, set while a task may refine the skills that it reuses.
+        self.projector: Tensor | None = None
         outputs, fan_in = operation.shape[0], math.prod(operation.shape[1:])
         # The length of each part of a skill, and the bound of its initial values.
         self._parts = [(outputs * fan_in, fan_in**-0.5)]
@@ -41,6 +43,14 @@ class SkillLayer(nn.Module):
 
     def initial_bounds(self) -> Tensor:
         return torch.cat([torch.full([size], bound) for size, bound in self._parts])
+
+    def project(self, change: Tensor) -> Tensor:
+        """The part of a ``[skills, size]`` change that spares earlier tasks' inputs."""
+        if self.projector is None:
+            return torch.zeros_like(change)
+        length = self._parts[0][0]
+        rows = change[:, :length].reshape(-1, len(self.projector)) @ self.projector
+        return nn.functional.pad(rows.view(-1, length), (0, self.size - length))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.generated is None:

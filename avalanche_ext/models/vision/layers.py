@@ -36,10 +36,11 @@ class Operation:
         return functional.conv2d(x, weight, bias, **self.window)
 
     def input_vectors(self, x: Tensor) -> Tensor:
-        """``[N, fan_in]``, every vector that the weight matrix multiplies."""
+        """``[N, fan_in]``, vectors that the weight matrix multiplies."""
         if self.window is None:
             return x.to_dense().reshape(-1, self.shape[1])
-        patches = functional.unfold(x, self.shape[2:], **self.window)
+        # An image holds many patches, so every fourth image gives enough.
+        patches = functional.unfold(x[::4], self.shape[2:], **self.window)
         return patches.transpose(1, 2).flatten(0, 1)
 
     def module(self, weight: Tensor, bias: Tensor | None) -> nn.Module:

@@ -77,22 +77,21 @@ class LeNet(Network):
     }
 
     def _layers(self) -> dict[str, nn.Module]:
-        first, second = (64, 128) if self.paper else (16, 32)
-        hidden, self.features = (2500, 1500) if self.paper else (512, 256)
-        padding = 2 if self.paper else 0
+        first, second = (64, 128) if self.paper else (8, 32)
+        hidden, self.features = (2500, 1500) if self.paper else (512, 512)
+        paddings = (2, 2, 1) if self.paper else (0, 1, 0)
         layers = {
             "layout": _ChannelsLast(),
-            "conv1": nn.Conv2d(self.input_shape[0], first, 5, padding=padding),
-            "pool1": nn.MaxPool2d(3, 2),
+            "conv1": nn.Conv2d(self.input_shape[0], first, 5, padding=paddings[0]),
+            "pool1": nn.MaxPool2d(3, 2, paddings[2]),
             "relu1": nn.ReLU(),
-            "conv2": nn.Conv2d(first, second, 5, padding=padding),
-            "pool2": nn.MaxPool2d(3, 2),
+            "conv2": nn.Conv2d(first, second, 5, padding=paddings[1]),
+            "pool2": nn.MaxPool2d(3, 2, paddings[2]),
             "relu2": nn.ReLU(),
-            "instance_norm": nn.GroupNorm(second, second, affine=False),
             "flatten": nn.Flatten(),
         }
-        flat = self._flat_size(layers)
-        return layers | _dense_layers(flat, hidden, self.features, dropout=0.0)
+        widths = self._flat_size(layers), hidden, self.features
+        return layers | _dense_layers(widths, dropouts=(0.3, 0.0))
 
 
 class AlexNet(Network):
@@ -116,13 +115,14 @@ class AlexNet(Network):
             layers[f"conv{i}"] = nn.Conv2d(channels, width, kernel)
             layers[f"pool{i}"] = nn.MaxPool2d(2)
             layers[f"relu{i}"] = nn.ReLU()
-            if self.paper:
-                layers[f"dropout{i}"] = nn.Dropout(0.5 if i == 3 else 0.2)
+            if self.paper and i < 3:
+                layers[f"dropout{i}"] = nn.Dropout(0.2)
             channels = width
         layers["flatten"] = nn.Flatten()
-        flat = self._flat_size(layers)
-        dropout = 0.5 if self.paper else 0.2
-        return layers | _dense_layers(flat, self.features, self.features, dropout)
+        widths = self._flat_size(layers), self.features, self.features
+        if self.paper:
+            return layers | _dense_layers(widths, (0.5, 0.5)) | {"last": nn.Dropout()}
+        return layers | _dense_layers(widths, dropouts=(0.2, 0.0))
 
 
 class ResNet18(Network):
@@ -180,14 +180,14 @@ class _ChannelsLast(nn.Module):
 
 
 def _dense_layers(
-    inputs: int, hidden: int, outputs: int, dropout: float
+    widths: Sequence[int], dropouts: Sequence[float]
 ) -> dict[str, nn.Module]:
     layers: dict[str, nn.Module] = {}
-    for i, (reads, writes) in enumerate([(inputs, hidden), (hidden, outputs)], 1):
-        layers[f"dense_norm{i}"] = nn.LayerNorm(reads, elementwise_affine=False)
-        layers[f"dense{i}"] = nn.Linear(reads, writes)
-        layers[f"dense_relu{i}"] = nn.ReLU()
+    for i, dropout in enumerate(dropouts, 1):
+        layers[f"dense_norm{i}"] = nn.LayerNorm(widths[i - 1], elementwise_affine=False)
         layers[f"dense_dropout{i}"] = nn.Dropout(dropout)
+        layers[f"dense{i}"] = nn.Linear(widths[i - 1], widths[i])
+        layers[f"dense_relu{i}"] = nn.ReLU()
     return layers
 
 
