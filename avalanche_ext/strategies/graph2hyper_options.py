@@ -74,7 +74,7 @@ class Graph2HyperOptions:
     pretrain_epochs: int = 200
     train_epochs: int = 200
     lr: float = 0.005
-    weight_decay: float = 5e-4
+    weight_decay: float = 1e-4
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
