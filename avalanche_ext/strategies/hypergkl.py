@@ -194,6 +194,11 @@ class HyperGKL(SupervisedTemplate):
             raise ValueError(
                 f"{folder} was trained on your own network: pass network=."
             )
+        if kwargs.get("refine_skills") and not config["options"]["refine_skills"]:
+            raise ValueError(
+                f"{folder} was trained without refine_skills, so it has no memory of "
+                "its skills' inputs to protect them with."
+            )
         with torch.random.fork_rng([]):
             if network is None:
                 name, input_shape, paper = config["network"]

@@ -19,7 +19,7 @@ _TRAINING = {
     "steps_per_epoch": 0,
     "lr": 0.003,
 }
-_RATES = [0.001, 0.003, 0.01]
+_RATES = [0.001, 0.002, 0.006, 0.012]
 
 
 def _benchmark(name: str, summary: str, **defaults: Any) -> Benchmark:
@@ -75,26 +75,26 @@ _METHODS = [
             "conv_plasticity": 0.1,
             "refine_skills": False,
         },
-        {"lr": [0.001, 0.003], "plasticity": [0.1, 1.0, 10.0]},
+        {"lr": [0.002, 0.006], "plasticity": [0.1, 1.0, 10.0]},
     ),
     _method("naive", "Fine-tuning, with a head a task", {}, {"lr": [0.0003, *_RATES]}),
     _method(
         "ewc",
         "Elastic weight consolidation",
         {"ewc_lambda": 100.0},
-        {"lr": [0.001, 0.003], "ewc_lambda": [10.0, 100.0, 1000.0]},
+        {"lr": [0.002, 0.006], "ewc_lambda": [100.0, 1000.0, 10000.0]},
     ),
     _method(
         "lwf",
         "Learning without forgetting",
         {"alpha": 1.0, "temperature": 2.0},
-        {"lr": [0.001, 0.003], "alpha": [0.3, 1.0, 3.0]},
+        {"lr": [0.002, 0.006], "alpha": [0.3, 1.0, 3.0]},
     ),
     _method(
         "gem",
         "Gradient episodic memory",
         {"memories": 64, "margin": 0.5},
-        {"lr": [0.001, 0.003], "margin": [0.0, 0.5]},
+        {"lr": [0.002, 0.006], "margin": [0.0, 0.5]},
     ),
     _method("joint", "All tasks at once", {}, {"lr": _RATES}),
     _method("independent", "A new network for each task", {}, {"lr": _RATES}),
@@ -102,31 +102,31 @@ _METHODS = [
         "hcl",
         "A task-conditioned hypernetwork",
         {"embedding_size": 10, "subnetworks": 1, "skill_penalty": 1.0},
-        {"lr": [0.001, 0.003], "skill_penalty": [0.01, 0.1, 1.0]},
+        {"lr": _RATES},
     ),
     _method(
         "gpm",
         "Gradient projection memory",
         {"energy": 0.97},
-        {"lr": [0.001, 0.003], "energy": [0.9, 0.97, 0.99]},
+        {"lr": [0.002, 0.006], "energy": [0.9, 0.97, 0.99]},
     ),
     _method(
         "hat",
         "Hard attention to the task",
         {"sparsity": 0.75, "max_sharpness": 400.0},
-        {"lr": [0.001, 0.003], "sparsity": [0.1, 0.75, 2.0]},
+        {"lr": [0.002, 0.006], "sparsity": [0.1, 0.75, 2.0]},
     ),
     _method(
         "supsup",
         "Supermasks over fixed random weights",
         {"density": 0.3},
-        {"lr": [0.003, 0.01], "density": [0.1, 0.3, 0.5]},
+        {"lr": [0.002, 0.006], "density": [0.1, 0.3, 0.5]},
     ),
     _method(
         "wsn",
         "Winning subnetworks",
         {"density": 0.3},
-        {"lr": [0.001, 0.003], "density": [0.1, 0.3, 0.5]},
+        {"lr": [0.002, 0.006], "density": [0.1, 0.3, 0.5]},
     ),
 ]
 

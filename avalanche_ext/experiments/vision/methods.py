@@ -19,6 +19,7 @@ from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
 from avalanche_ext.models.vision.networks import NETWORKS, Network
 from avalanche_ext.models.vision.projection import HardProjection
 from avalanche_ext.models.vision.supermasks import SupSupNetwork, WinningSubnetworks
+from avalanche_ext.plugins.balanced_batches import BalancedBatchesPlugin
 from avalanche_ext.plugins.hard_attention import HardAttentionPlugin
 from avalanche_ext.plugins.hypergraph_growth import OneSkillPerTaskPlugin
 from avalanche_ext.plugins.projection import ProjectionPlugin
@@ -96,10 +97,9 @@ def gem(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
 
 def joint(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Any:
     model = MultiHeadNetwork(_network(benchmark, settings))
-    # An epoch covers every task, so it gets the samples of all their epochs.
-    steps = settings["steps_per_epoch"] * benchmark.n_experiences
-    settings = {**settings, "steps_per_epoch": steps}
-    return _assemble(model, [], settings, common, JointTraining)
+    sizes = [len(experience.dataset) for experience in benchmark.train_stream]
+    plugins = [BalancedBatchesPlugin(sizes)]
+    return _assemble(model, plugins, settings, common, JointTraining)
 
 
 def independent(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
@@ -161,8 +161,8 @@ def _assemble(
 ) -> Any:
     steps, lr = settings["steps_per_epoch"], settings["lr"]
     plugins = [
-        *([ShortEpochPlugin(steps)] if steps else []),
         *own,
+        *([ShortEpochPlugin(steps)] if steps else []),
         CosineRestartPlugin(lr),
         *(common.get("plugins") or ()),
     ]
