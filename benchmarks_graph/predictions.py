@@ -8,7 +8,7 @@ from typing import SupportsFloat
 
 from benchmarks_graph.atomic import atomic_path
 
-__all__ = ["write_predictions"]
+__all__ = ["inert_cell", "write_predictions"]
 
 _FORMULA = re.compile(r"\s*[=+\-@]\s*\S")
 _NUMBER = re.compile(r"\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?\s*", re.ASCII)
@@ -43,10 +43,11 @@ def write_predictions(
         writer = csv.writer(file)
         writer.writerow(["id", "label", "confidence"])
         writer.writerows(
-            (_inert(str(node)), _inert(str(label)), f"{float(share):.6f}")
+            (inert_cell(str(node)), inert_cell(str(label)), f"{float(share):.6f}")
             for node, label, share in zip(*columns, strict=True)
         )
 
 
-def _inert(cell: str) -> str:
+def inert_cell(cell: str) -> str:
+    """The cell, escaped if a spreadsheet would run it as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -109,10 +109,10 @@ _METHODS = [
     _method(
         "gem",
         "Gradient episodic memory",
-        {"memories": 100, "margin": 0.5},
+        {"memories": 100, "margin": 5.0, "lr": 0.001},
         {"margin": [0.05, 0.5, 5.0], "lr": [0.001, 0.005]},
     ),
-    _method("agem", "Averaged gradient episodic memory", {"memories": 100}, _RATES),
+    _method("agem", "Averaged GEM", {"memories": 100, "lr": 0.001}, _RATES),
     _method(
         "mas",
         "Memory aware synapses",
@@ -153,20 +153,20 @@ _METHODS = [
     _method(
         "ergnn",
         "Replay of well-covering nodes, without edges",
-        {"memories": 100, "radius": 0.5},
+        {"memories": 100, "radius": 0.1},
         {"radius": [0.1, 0.5, 0.9], "lr": [0.001, 0.005]},
     ),
     _method(
         "ssm",
         "Replay of sparsified subgraphs",
-        {"memories": 100, "neighbours": 5},
+        {"memories": 100, "neighbours": 10},
         {"neighbours": [2, 5, 10], "lr": [0.001, 0.005]},
     ),
     _method(
         "cat",
         "Training on condensed graphs alone",
-        {"memories": 10, "condense_steps": 100, "condense_lr": 0.01},
-        {"memories": [2, 10], "condense_lr": [0.001, 0.01, 0.1]},
+        {"memories": 20, "condense_steps": 100, "condense_lr": 0.01},
+        {"memories": [10, 20, 50], "condense_lr": [0.01, 0.03]},
     ),
 ]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from avalanche_ext.experiments.report.cells import COLUMNS
 from avalanche_ext.experiments.report.grouping import Protocol
-from benchmarks_graph.predictions import _inert
+from benchmarks_graph.predictions import inert_cell
 
 __all__ = ["render_csv"]
 
@@ -36,7 +36,7 @@ def render_csv(protocols: Sequence[Protocol]) -> str:
                     "tuned": json.dumps(entry.tuned),
                     "seeds": json.dumps([run["seed"] for run in entry.runs]),
                 }
-                row: dict[str, Any] = {k: _inert(v) for k, v in texts.items()}
+                row: dict[str, Any] = {k: inert_cell(v) for k, v in texts.items()}
                 row["seed_count"] = len(entry.runs)
                 for measure in _MEASURES:
                     spread = entry.spread(measure)

@@ -122,4 +122,4 @@ class RidgeRouter(nn.Module):
                 trial(power + step)[0] < trial(power)[0]
             ):
                 power += step
-        return trial(power)[1]
+        return trial(power)[1].contiguous()

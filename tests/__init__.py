@@ -1,0 +1,1 @@
+"""Makes `tests` ours: avalanche-lib installs a package of the same name."""

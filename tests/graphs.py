@@ -1,0 +1,83 @@
+"""Small graphs and loops that many tests share."""
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
+
+
+def planted_graph(classes=6, size=20, features=24, noise=0.6, seed=0, sparse=False):
+    """Classes that differ in features and mostly link to themselves."""
+    centres = torch.randn(classes, features, generator=torch.Generator().manual_seed(0))
+    random = torch.Generator().manual_seed(seed + 1)
+    count = classes * size
+    y = torch.arange(count) % classes
+    x = centres[y] + noise * torch.randn(count, features, generator=random)
+    if sparse:
+        x = (x > 1.3).float()
+    source = torch.randint(count, (3 * count,), generator=random)
+    same_class = source + classes * torch.randint(size, source.shape, generator=random)
+    anywhere = torch.randint(count, source.shape, generator=random)
+    is_stray = torch.rand(source.shape, generator=random) < 0.15
+    target = torch.where(is_stray, anywhere, same_class % count)
+    edges = to_undirected(torch.stack([source, target])[:, source != target])
+    return Data(x=x, edge_index=edges, y=y)
+
+
+def awkward_graph(seed):
+    """Directed, with loops, repeats, isolated and unlabelled nodes, and label gaps.
+
+    Every fourth has no edges, and every other has sparse features.
+    """
+    random = np.random.default_rng(seed)
+    labels = np.sort(random.choice(15, random.integers(4, 8), replace=False))
+    y = np.concatenate(
+        [np.repeat(labels, random.integers(3, 12, len(labels))), [-1] * 4]
+    )
+    count = len(y)
+    x = random.normal(size=(count, 16)) * (random.random((count, 16)) < 0.1 + seed % 2)
+    edges = random.integers(count - 3, size=(2, 3 * count if seed % 4 else 0))
+    edges = np.concatenate([edges, edges[:, :5], edges[[0, 0], :5]], axis=1)
+    return Data(
+        x=torch.from_numpy(x).float(),
+        edge_index=torch.from_numpy(edges),
+        y=torch.from_numpy(random.permutation(y)),
+    )
+
+
+def dense_adjacency(edge_index, count):
+    """A, with a row per target, and no loops or repeats."""
+    matrix = torch.zeros(count, count)
+    matrix[edge_index[1], edge_index[0]] = 1
+    return matrix.fill_diagonal_(0)
+
+
+def dense_normalized(edge_index, count):
+    matrix = dense_adjacency(edge_index, count) + torch.eye(count)
+    scale = matrix.sum(dim=1).rsqrt()
+    return scale[:, None] * matrix * scale
+
+
+def samples(experience):
+    """Inputs, labels and task labels, read one sample at a time."""
+    inputs, labels, tasks = zip(*experience.dataset, strict=True)
+    return torch.stack(inputs), torch.tensor(labels), torch.tensor(tasks)
+
+
+def learn(strategy, benchmark):
+    """Train and test task by task, and return the last metrics."""
+    for experience in benchmark.train_stream:
+        strategy.train(experience)
+        metrics = strategy.eval(benchmark.test_stream)
+    return metrics
+
+
+#: Options that make Graph2Hyper small and quick.
+SMALL = {
+    "encoding_size": 16,
+    "code_size": 16,
+    "router_size": 64,
+    "pretrain_epochs": 3,
+    "train_epochs": 20,
+    "lr": 0.05,
+}

@@ -1,0 +1,23 @@
+"""``make bench``: every speed ratio, from one run on one thread.
+
+Name ``graphs`` or ``vision`` to measure only those rows.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks_graph.lazy import import_quietly
+
+if __name__ == "__main__":
+    data = Path(os.environ.get("AVALANCHE_EXT_DATA", ""))
+    if not (data / "graphs").is_dir():
+        sys.exit("Set AVALANCHE_EXT_DATA to the folder that holds graphs/ and vision/.")
+    torch.set_num_threads(1)
+    for part in sys.argv[1:] or ["graphs", "vision"]:
+        rows = import_quietly(f"tests.speed.{part}").measures(data)
+        for name, ratio, target, holds in rows:
+            verdict = "holds" if holds else "MISSED"
+            print(f"{ratio:7.2f}  {verdict:6}  {target:14} {name}", flush=True)

@@ -1,0 +1,116 @@
+"""Avalanche's own strategies, unmodified, really act on graphs."""
+
+import pytest
+import torch
+from avalanche import training
+from avalanche.core import SupervisedPlugin
+from avalanche.training.plugins import GEMPlugin
+from torch.nn.utils import parameters_to_vector
+
+from avalanche_ext import graph_arguments
+from avalanche_ext.plugins.batch_loader import BatchLoaderPlugin
+from benchmarks_graph import node_benchmark
+from tests.graphs import learn, planted_graph
+
+QUICK = {"hidden": 16, "train_epochs": 15, "lr": 0.05}
+
+
+def run(kind, setting="class-il", training_options=None, noise=0.6, **options):
+    torch.manual_seed(0)
+    benchmark = node_benchmark(planted_graph(noise=noise), setting=setting)
+    arguments = graph_arguments(
+        benchmark.graph, **{**QUICK, **(training_options or {})}
+    )
+    strategy = kind(**options, **arguments)
+    return strategy, learn(strategy, benchmark)
+
+
+def weights(strategy):
+    return parameters_to_vector(strategy.model.parameters()).detach()
+
+
+@pytest.mark.parametrize("setting", ["class-il", "task-il"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (training.EWC, {"ewc_lambda": 1e8}),
+        (training.LwF, {"alpha": 10, "temperature": 2}),
+        (training.MAS, {"lambda_reg": 10}),
+        (training.SynapticIntelligence, {"si_lambda": 1e4}),
+        (training.GEM, {"patterns_per_exp": 20}),
+        (training.AGEM, {"patterns_per_exp": 20}),
+        (training.Replay, {"mem_size": 30}),
+        (training.Cumulative, {}),
+    ],
+)
+def test_it_differs_from_naive(kind, options, setting):
+    # On easy data the gradients vanish, and with them every importance and conflict.
+    naive, _ = run(training.Naive, setting, noise=5)
+    other, _ = run(kind, setting, noise=5, **options)
+    assert (weights(naive) - weights(other)).abs().max() > 0.01
+
+
+def test_memory_keeps_what_naive_forgets():
+    assert run(training.Naive)[1]["BackwardTransfer/test"] < -0.4
+    for kind, options in [
+        (training.Replay, {"mem_size": 30}),
+        (training.Cumulative, {}),
+    ]:
+        assert run(kind, **options)[1]["AverageAccuracy/test"] > 0.9
+
+
+def test_gem_projects_every_conflicting_gradient():
+    class Angles(SupervisedPlugin):
+        raw, projected = [], []
+
+        def smallest(self, strategy):
+            (gem,) = (p for p in strategy.plugins if isinstance(p, GEMPlugin))
+            gradient = parameters_to_vector(p.grad for p in strategy.model.parameters())
+            return float((gem.G @ gradient).min()) if len(gem.G) else 0.0
+
+        def after_backward(self, strategy, **kwargs):
+            self.raw.append(self.smallest(strategy))
+
+        def before_update(self, strategy, **kwargs):
+            self.projected.append(self.smallest(strategy))
+
+    run(training.GEM, "class-il", {"plugins": [Angles()]}, noise=5, patterns_per_exp=20)
+    # Avalanche's solver adds 0.001 to its diagonal, so a sliver of conflict stays.
+    assert min(Angles.raw) < -0.1 and min(Angles.projected) > min(Angles.raw) / 10
+
+
+@pytest.mark.parametrize("edges", ["within-task", "growing"])
+@pytest.mark.parametrize("setting", ["class-il", "task-il"])
+def test_joint_training_takes_the_last_stage_and_all_classes(setting, edges):
+    torch.manual_seed(0)
+    benchmark = node_benchmark(planted_graph(), setting=setting, edges=edges)
+    strategy = training.JointTraining(**graph_arguments(benchmark.graph, **QUICK))
+    strategy.train(benchmark.train_stream)
+    strategy.eval(benchmark.test_stream)
+    (row,) = strategy.evaluator.metrics[0].matrix()
+    assert len(row) == 3 and min(row) > 0.8
+
+
+def test_the_fast_loader_trains_as_avalanches_does():
+    def final_weights(is_fast):
+        torch.manual_seed(0)
+        benchmark = node_benchmark(planted_graph())
+        arguments = graph_arguments(benchmark.graph, hidden=8, train_epochs=3)
+        arguments["plugins"] = [BatchLoaderPlugin()] if is_fast else []
+        strategy = training.Naive(**{**arguments, "train_mb_size": 10})
+        strategy.train(benchmark.train_stream, shuffle=False)
+        return weights(strategy)
+
+    assert final_weights(True).equal(final_weights(False))
+
+
+def test_sampled_minibatches_learn():
+    options = {"fanouts": (2, 3), "train_mb_size": 8, "train_epochs": 5}
+    assert (
+        run(training.Cumulative, "class-il", options)[1]["AverageAccuracy/test"] > 0.85
+    )
+
+
+def test_a_loss_that_is_not_a_number_stops_with_its_cause():
+    with pytest.raises(FloatingPointError, match="experience 0.*learning rate"):
+        run(training.Naive, training_options={"lr": 1e30})

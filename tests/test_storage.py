@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from avalanche_ext.storage import read_model, write_model
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_model(tmp_path, "toy", {"size": 3}, {"w": torch.arange(3.0)})
+    return tmp_path
+
+
+def edit_manifest(folder, **changes):
+    path = folder / "model.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def weights(folder):
+    (path,) = folder.glob("*.safetensors")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: edit_manifest(f, format_version=2), "version 2, newer.*Upgrade"),
+        (lambda f: edit_manifest(f, kind="other"), "holds a other model, not toy"),
+        (lambda f: edit_manifest(f, config={"size": 4}), "damaged"),
+        (lambda f: (f / "model.json").write_text("{"), "damaged"),
+        (lambda f: (f / "model.json").write_text("[]"), "damaged"),
+        (lambda f: (f / "model.json").unlink(), "not a saved model"),
+        (lambda f: weights(f).unlink(), "damaged.*is missing"),
+        (
+            lambda f: weights(f).write_bytes(weights(f).read_bytes()[:-1] + b"?"),
+            "damaged",
+        ),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_named(folder, damage, message):
+    damage(folder)
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        read_model(folder, "toy")
+
+
+def test_a_save_that_fails_halfway_leaves_the_old_model(folder, monkeypatch):
+    def full_disk(*arguments, **options):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", full_disk)
+    with pytest.raises(OSError):
+        write_model(folder, "toy", {"size": 2}, {"w": torch.ones(2)})
+    config, tensors = read_model(folder, "toy")
+    assert config == {"size": 3} and tensors["w"].tolist() == [0, 1, 2]
+
+
+def test_saving_again_replaces_the_model_and_spares_other_files(folder):
+    (folder / "weights-mine.safetensors").write_text("mine")
+    write_model(folder, "toy", {}, {"w": torch.ones(2)})
+    assert read_model(folder, "toy")[1]["w"].tolist() == [1, 1]
+    assert len(list(folder.iterdir())) == 3
