@@ -1,4 +1,4 @@
-"""What every registered strategy promises. A new one is covered by its registry line."""
+"""What every registered strategy promises. Its registry line enrols it."""
 
 import functools
 from pathlib import Path

@@ -24,7 +24,7 @@ class EncoderPretrainingPlugin(SupervisedPlugin):
 
     def __init__(
         self,
-        epochs: int = 200,
+        epochs: int = 100,
         objective: Callable[[Backbone, Snapshot, int], None] = pretrain_on_triplets,
     ) -> None:
         super().__init__()

@@ -71,7 +71,7 @@ class Graph2HyperOptions:
     propagation_steps: int = 2
     gate: str = "propagated"
     router_size: int = 2048
-    pretrain_epochs: int = 200
+    pretrain_epochs: int = 100
     train_epochs: int = 200
     lr: float = 0.005
     weight_decay: float = 1e-4

@@ -36,8 +36,8 @@ def whole_stream(data):
         strategy.train(experience)
         strategy.eval(benchmark.test_stream)
     ours = time.process_time() - start
-    ratio = reference.dense_graph2hyper_seconds(data) / ours
-    name = f"Graph2Hyper on amazon_clothing ({ours:.0f} s): a dense PyG script's time over ours"
+    ratio = reference.dense_graph2hyper_seconds(data, strategy.options) / ours
+    name = f"Graph2Hyper's stream ({ours:.0f} s): a dense PyG script's time over ours"
     return name, ratio, "at least 30", ratio >= 30
 
 

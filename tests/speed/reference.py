@@ -68,7 +68,7 @@ class DenseGraph2Hyper(nn.Module):
         return F.linear(z + mix @ self.prototypes, head[:, :-1], head[:, -1])
 
 
-def dense_graph2hyper_seconds(data, epochs=200, timed=2):
+def dense_graph2hyper_seconds(data, options, timed=2):
     """Pretraining and training alone: its evaluation is not charged."""
     model, criterion, total = DenseGraph2Hyper(data.x.shape[1]), TripletLoss(), 0.0
     model.second.requires_grad_(False)
@@ -84,8 +84,9 @@ def dense_graph2hyper_seconds(data, epochs=200, timed=2):
             logits, labels = model(task)[task.train_mask], task.y[task.train_mask]
             descend(optimizer, balanced_loss(logits, labels - first))
 
-        for step in (train, pretrain) if first == 0 else (train,):
-            total += seconds_for(step, epochs, timed)
+        if first == 0:
+            total += seconds_for(pretrain, options.pretrain_epochs, timed)
+        total += seconds_for(train, options.train_epochs, timed)
     return total
 
 

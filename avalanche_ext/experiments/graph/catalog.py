@@ -93,17 +93,17 @@ _METHODS = [
         _RATES,
         loader=f"{_PACKAGE}.methods:saved_graph2hyper",
     ),
-    _method("naive", "Fine-tuning", {}, _RATES),
+    _method("naive", "Fine-tuning", {"lr": 0.001}, _RATES),
     _method(
         "ewc",
         "Elastic weight consolidation",
-        {"ewc_lambda": 1e4},
+        {"ewc_lambda": 1e7},
         {"ewc_lambda": [1e3, 1e4, 1e5, 1e6, 1e7, 1e8]},
     ),
     _method(
         "lwf",
         "Learning without forgetting",
-        {"alpha": 1.0, "temperature": 2.0},
+        {"alpha": 10.0, "temperature": 2.0},
         {"alpha": [0.1, 1.0, 10.0], "temperature": [2.0, 20.0]},
     ),
     _method(
@@ -116,13 +116,13 @@ _METHODS = [
     _method(
         "mas",
         "Memory aware synapses",
-        {"mas_lambda": 1.0},
+        {"mas_lambda": 0.1},
         {"mas_lambda": [0.001, 0.01, 0.1, 1.0, 100.0, 1e4]},
     ),
     _method(
         "si",
         "Synaptic intelligence",
-        {"si_lambda": 100.0},
+        {"si_lambda": 10.0},
         {"si_lambda": [1.0, 10.0, 100.0, 1e3, 1e4, 1e5]},
     ),
     _method("replay", "Replay of node ids", {"memories": 100}, _RATES),
@@ -147,7 +147,7 @@ _METHODS = [
     _method(
         "twp",
         "Topology-aware weight preserving",
-        {"loss_weight": 1e4, "topology_weight": 1e4, "sparsity": 0.0},
+        {"loss_weight": 100.0, "topology_weight": 0.01, "sparsity": 0.0},
         {"loss_weight": [1.0, 100.0, 1e4], "topology_weight": [0.01, 1.0]},
     ),
     _method(
@@ -159,7 +159,7 @@ _METHODS = [
     _method(
         "ssm",
         "Replay of sparsified subgraphs",
-        {"memories": 100, "neighbours": 10},
+        {"memories": 100, "neighbours": 5},
         {"neighbours": [2, 5, 10], "lr": [0.001, 0.005]},
     ),
     _method(
