@@ -20,7 +20,7 @@ class CaTPlugin(SupervisedPlugin):
     :param lr: the learning rate of the made-up features.
     """
 
-    def __init__(self, memories: int = 10, steps: int = 100, lr: float = 0.01) -> None:
+    def __init__(self, memories: int = 20, steps: int = 100, lr: float = 0.01) -> None:
         super().__init__()
         if memories < 1:
             raise ValueError(f"memories must be at least 1, not {memories}.")

@@ -79,7 +79,7 @@ class ERGNNPlugin(_SubgraphReplayPlugin):
         a quantile of the distances between classes.
     """
 
-    def __init__(self, memories: int = 100, radius: float = 0.5) -> None:
+    def __init__(self, memories: int = 100, radius: float = 0.1) -> None:
         super().__init__(memories)
         self.radius = radius
 

@@ -125,7 +125,9 @@ _METHODS = [
         {"si_lambda": 10.0},
         {"si_lambda": [1.0, 10.0, 100.0, 1e3, 1e4, 1e5]},
     ),
-    _method("replay", "Replay of node ids", {"memories": 100}, _RATES),
+    _method(
+        "replay", "Replay of node ids", {"memories": 100, "weight_decay": 5e-5}, _RATES
+    ),
     _method("cumulative", "Training on all tasks so far", {}, _RATES),
     _method("joint", "All tasks at once", {}, _RATES, joint=True),
     _method("oracle", "Joint, told the task", {}, _RATES, joint=True, routing="task"),
