@@ -32,7 +32,8 @@ class Graph(SharedData):
     :param class_names: the name of each label.
     :param feature_names: the name of each feature, if they have names.
     :param setting: ``class-il`` or ``task-il``, which fixes what samples' labels mean.
-    :param edge_noise: the share of each snapshot's edges to rewire, using ``seed``.
+    :param edge_noise: the share of each snapshot's edges to rewire.
+    :param seed: the benchmark's seed.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Graph(SharedData):
         self.task_classes = task_classes
         self.setting = setting
         self.edges = edges
+        self.seed = seed
         self._whole = whole
         self._arrival = arrival
         self._noise = edge_noise, seed if edge_noise else 0
@@ -117,5 +119,7 @@ class Graph(SharedData):
             share, seed = self._noise
             if share:
                 snapshot = with_edge_noise(snapshot, share, (seed, part))
+            if self.edges != "growing":
+                snapshot.resident_floats = self._whole.resident_floats
             self._parts[part] = snapshot, members
         return self._parts[part]

@@ -32,6 +32,8 @@ class Snapshot:
         self.x = x
         self.adjacency = adjacency
         self.num_nodes, self.num_features = x.shape
+        #: What its inputs take on a device, with those of the graphs kept beside it.
+        self.resident_floats = 3 * x.size + 8 * adjacency.matrix.nnz
         self._cache_inputs: dict[torch.device, tuple[Features, Adjacency]] = {}
 
     @classmethod
@@ -59,7 +61,7 @@ class Snapshot:
         """Whether ``device`` has room for this graph and its activations."""
         if device.type != "cuda":
             return True
-        floats = 3 * self.x.size + 8 * self.adjacency.matrix.nnz + 2048 * self.num_nodes
+        floats = self.resident_floats + 2048 * self.num_nodes
         return 4 * floats < torch.cuda.get_device_properties(device).total_memory / 2
 
     def induced(self, nodes: np.ndarray) -> "Snapshot":
@@ -69,8 +71,8 @@ class Snapshot:
 
     def neighbourhood(
         self, seeds: np.ndarray, fanouts: Sequence[int | None]
-    ) -> tuple["Snapshot", np.ndarray]:
-        """The part that sends messages to ``seeds``, and their rows in it.
+    ) -> tuple["Snapshot", np.ndarray, np.ndarray]:
+        """The part that sends messages to ``seeds``, their rows in it, and its nodes.
 
         Degrees stay those of the whole graph, and a sampled edge stands for the ones
         left out, so each layer's sum is unbiased, and exact if nothing is left out.
@@ -95,7 +97,7 @@ class Snapshot:
             (weight, (row_of[target], row_of[source])), shape=(len(nodes), len(nodes))
         )
         adjacency = Adjacency(matrix, self.adjacency.degree[nodes])
-        return Snapshot(self.x[nodes], adjacency), row_of[seeds].astype(np.int64)
+        return Snapshot(self.x[nodes], adjacency), row_of[seeds].astype(np.int64), nodes
 
 
 def _draw_edges(

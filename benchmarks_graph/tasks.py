@@ -80,8 +80,8 @@ def cut_tasks(
     leftover: str,
 ) -> list[list[int]]:
     """Cut the ordered classes into tasks of these sizes."""
-    if isinstance(sizes, int):
-        sizes = [sizes] * max(1, len(classes) // max(1, sizes))
+    if isinstance(sizes, int | np.integer):
+        sizes = [int(sizes)] * max(1, len(classes) // max(1, int(sizes)))
     if not sizes or min(sizes) < 1 or sum(sizes) > len(classes):
         raise ValueError(
             f"Cannot cut {len(classes)} classes into tasks of {list(sizes)}: check "

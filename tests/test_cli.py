@@ -6,9 +6,12 @@ import sys
 import pytest
 
 from avalanche_ext.cli import main
+from avalanche_ext.experiments.plan import plan_runs
 from avalanche_ext.experiments.results import find_results
+from avalanche_ext.experiments.runner import build
+from benchmarks_graph import node_benchmark
 from benchmarks_graph.tensor_streams import StreamBenchmark
-from tests.graphs import planted_graph
+from tests.graphs import planted_graph, samples
 
 NAMES = ["007", "=SUM(A1)", "Bücher", "toys", "tools", "games", "plants"]
 SMALL = "--set epochs=10 pretrain_epochs=1 encoding_size=8 router_size=64"
@@ -120,10 +123,10 @@ def test_a_run_leaves_its_result_model_and_events_and_its_config_repeats_it(tmp_
 
 def test_tuning_reads_the_test_stream_only_for_the_winner(tmp_path, monkeypatch):
     events = []
-    build = StreamBenchmark._experience
+    original = StreamBenchmark._experience
 
     def watched(benchmark, samples, *arguments):
-        experience = build(benchmark, samples, *arguments)
+        experience = original(benchmark, samples, *arguments)
         inputs = type(samples).inputs
 
         class Watched(type(samples)):
@@ -197,3 +200,19 @@ def test_faults_in_users_files_name_the_file_and_the_cause(tmp_path, capsys):
     assert command(predict, model, shop, tmp_path / "labels.csv") == 2
     error = capsys.readouterr().err
     assert all(words in error for words in ("nodes.csv", "23 features", "'f23'"))
+
+
+def test_class_order_takes_names_and_from_keeps_the_split(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "NAMES", ["1", "2", "3", "4", "5"])
+    shop = tmp_path / "shop"
+    write_folder(shop, 5, range(5))
+    start = "run graph --strategy graph2hyper --data {} --out {} "
+    text = f"{start}--seeds 7 {SMALL} class_order=2:1:3:4"
+    assert command(text, shop, tmp_path / "a") == 0
+    (model,) = (tmp_path / "a").glob("*/model")
+    saved = json.loads((model / "model.json").read_text())["config"]
+    assert saved["tasks"] == [["2", "1"], ["3", "4"]]
+
+    (run,) = plan_runs("graph", ["graph2hyper"], out=tmp_path, data=shop, start=model)
+    later, first = build(run)[0], node_benchmark(shop, seed=7)
+    assert samples(later.test_stream[0])[0].equal(samples(first.test_stream[0])[0])

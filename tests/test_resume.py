@@ -44,6 +44,8 @@ def signal_in_training(number, experience, epoch):
         if (clock.train_exp_counter, clock.train_exp_epochs) == (experience, epoch):
             os.kill(os.getpid(), number)
 
+    # A shell makes its background jobs ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     Clock.before_update = hook
 
 

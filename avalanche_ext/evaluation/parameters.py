@@ -24,7 +24,8 @@ class ParameterCounts(PluginMetric[dict[str, int]]):
     """Emits ``Parameters/trainable``, ``/inference`` and ``/stored`` after each task.
 
     *Trainable* is the most that any task has trained. *Inference* is the largest
-    single-task model, which a model tells through ``inference_parameter_count()``.
+    single-task model, which a strategy or model may give as
+    ``inference_parameter_count()``.
     *Stored* is every number that the model and the plugins keep, buffers and
     memories included. It leaves out the benchmark's graph, the optimizer's state,
     and caches, which are the attributes whose names start with ``_cache``.
@@ -48,9 +49,10 @@ class ParameterCounts(PluginMetric[dict[str, int]]):
 
     def after_training_exp(self, strategy: Any) -> list[MetricValue]:
         model = strategy.model
+        counter = strategy if hasattr(strategy, "inference_parameter_count") else model
         self._counts["inference"] = (
-            model.inference_parameter_count()
-            if hasattr(model, "inference_parameter_count")
+            counter.inference_parameter_count()
+            if hasattr(counter, "inference_parameter_count")
             else sum(parameter.numel() for parameter in model.parameters())
         )
         # Cumulative keeps its data on the strategy itself.

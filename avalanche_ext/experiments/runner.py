@@ -15,6 +15,7 @@ from avalanche.training.plugins import EvaluationPlugin
 from filelock import FileLock
 
 from avalanche_ext.compat.checkpoint import save_checkpoint
+from avalanche_ext.compat.deprecation import without_deprecations
 from avalanche_ext.evaluation import continual_metrics
 from avalanche_ext.experiments.catalog import Method
 from avalanche_ext.experiments.costs import Costs
@@ -40,7 +41,7 @@ def execute(run: Run) -> dict[str, Any]:
         benchmark, strategy = build(run)
     # The folder appears only now, so that bad input leaves none behind.
     run.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(run.folder / ".lock"):
+    with FileLock(run.folder / ".lock"), without_deprecations():
         path = run.folder / "result.json"
         if not path.exists():
             strategy.evaluator.costs = costs
@@ -72,7 +73,8 @@ def build(run: Run, **arguments: Any) -> tuple[Any, Any]:
 def _device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("--device cuda was asked for, but torch finds no GPU.")
-    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+    # Avalanche moves a checkpoint between devices only if they are numbered.
+    return "cuda:0" if name != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 def _method(run: Run) -> Method:

@@ -42,7 +42,7 @@ def parse_settings(
         grid[key] = []
         for item in (item.strip() for item in values.split(",")):
             value = (
-                _sequence(item)
+                _sequence(key, item, defaults[key])
                 if key in domain.sequences and ":" in item
                 else _scalar(key, item, defaults[key], choices)
             )
@@ -51,12 +51,14 @@ def parse_settings(
     return grid
 
 
-def _sequence(text: str) -> list[int | str]:
-    # Only a plain number is one: a class may be named 007.
-    return [
-        int(part) if part.isdecimal() and str(int(part)) == part else part
-        for part in text.split(":")
-    ]
+def _sequence(key: str, text: str, default: Any) -> list[Any]:
+    parts = text.split(":")
+    # Names stay text: a class may be called 007.
+    return (
+        parts
+        if isinstance(default, str)
+        else [_scalar(key, p, default, {}) for p in parts]
+    )
 
 
 def _scalar(key: str, text: str, default: Any, choices: Mapping[str, Any]) -> Any:

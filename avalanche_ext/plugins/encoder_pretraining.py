@@ -37,3 +37,4 @@ class EncoderPretrainingPlugin(SupervisedPlugin):
             graph = model.scaled(labelled_nodes(strategy.experience).snapshot)
             self.objective(model.encoder.requires_grad_(True), graph, self.epochs)
             model.encoder.requires_grad_(False)
+            model.forget_encodings()

@@ -89,7 +89,7 @@ def _attention_size(strategy: Any) -> Tensor:
     """The mean squared attention over the edges that reach training nodes."""
     snapshot, rows, *_ = labelled_nodes(strategy.experience)
     # Ten neighbours a node estimate it, at a cost that no dense graph inflates.
-    part, _ = snapshot.neighbourhood(rows.numpy(), [10])
+    part, *_ = snapshot.neighbourhood(rows.numpy(), [10])
     x, adjacency = part.inputs(strategy.device)
     h = x @ strategy.model.encoder.backbone.projection
     source, target = adjacency.edge_index

@@ -155,7 +155,10 @@ class Graph2Hyper(SupervisedTemplate):
         )
         rows = torch.arange(snapshot.num_nodes)
         if nodes is not None:
-            rows = rows[torch.as_tensor(nodes).cpu()].flatten()
+            chosen = torch.as_tensor(nodes).cpu()
+            rows = rows[chosen].flatten() if chosen.numel() else rows[:0]
+        if not len(rows):
+            raise ValueError("nodes selects no node to classify.")
 
         book = self.model.classes
         if isinstance(self._router, RidgeRouter):
@@ -220,6 +223,12 @@ class Graph2Hyper(SupervisedTemplate):
             model.cursor.stage = model.classes.last_known_stage(graph)
         return strategy
 
+    def inference_parameter_count(self) -> int:
+        """The numbers that one answer is computed from."""
+        if isinstance(self._router, RidgeRouter) and self.model.infers_task:
+            return self._router.inference_parameter_count()
+        return self.model.inference_parameter_count()
+
     def _saved_modules(self) -> nn.Module:
         router = nn.Identity() if self._router is None else self._router
         return nn.ModuleDict({"model": self.model, "router": router})
@@ -235,9 +244,10 @@ class Graph2Hyper(SupervisedTemplate):
 
 
 def _describe(graph: Graph) -> dict[str, Any]:
-    """What a later graph must match, and how its file should be read."""
+    """What a later graph must match, and how its file should be read and split."""
     return {
         "num_features": graph.num_features,
         "feature_names": graph.feature_names,
         "directed": graph.is_directed,
+        "split_seed": graph.seed,
     }

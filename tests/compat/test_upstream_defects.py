@@ -3,8 +3,10 @@
 When the first half of one fails, Avalanche has fixed it: delete the workaround.
 """
 
+import contextlib
 import errno
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ from torch.utils.data import TensorDataset
 
 from avalanche_ext import save_checkpoint
 from avalanche_ext.compat.agem import PicklableMemoryPlugin
+from avalanche_ext.compat.deprecation import without_deprecations
 from avalanche_ext.compat.mas import NonZeroLossPlugin
 from avalanche_ext.compat.optimizer import Adam
 from avalanche_ext.compat.random_state import KeepRandomStatePlugin
@@ -113,3 +116,15 @@ def test_a_failed_write_destroys_the_last_checkpoint(tmp_path):
             save(strategy, path)
         assert (path.read_bytes() == good) == survives
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_replay_warns_of_avalanches_own_code_past_any_filter(stream, monkeypatch):
+    shown = []
+    monkeypatch.setattr(warnings, "showwarning", lambda *what: shown.append(what[1]))
+    for guard, is_shown in [
+        (without_deprecations, False),
+        (contextlib.nullcontext, True),
+    ]:
+        with warnings.catch_warnings(action="ignore"), guard():
+            make(training.Replay).train(stream)
+        assert (DeprecationWarning in shown) == is_shown

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from avalanche import checkpointing
+from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from safetensors.torch import load_file
 from torch_geometric.data import Data
@@ -238,3 +239,31 @@ def test_a_model_of_format_version_1_gives_its_recorded_answers(routing):
     labels, confidence = Graph2Hyper.load(folder).predict(data, return_confidence=True)
     assert labels.tolist() == recorded["labels"]
     assert confidence.tolist() == pytest.approx(recorded["confidence"], abs=1e-4)
+
+
+def test_training_on_after_an_interrupted_experience_is_refused():
+    class Interrupt(SupervisedPlugin):
+        def after_training_epoch(self, strategy, **kwargs):
+            raise KeyboardInterrupt
+
+    benchmark = node_benchmark(planted_graph())
+    strategy = Graph2Hyper(graph=benchmark.graph, plugins=[Interrupt()], **SMALL)
+    with pytest.raises(KeyboardInterrupt):
+        strategy.train(benchmark.train_stream[0])
+    with pytest.raises(RuntimeError, match="was interrupted"):
+        strategy.train(benchmark.train_stream[0])
+
+
+def test_known_classes_that_cannot_be_scored_are_named(tmp_path):
+    trained(only(planted_graph(), 2, 3))[1].save(tmp_path)
+    later = node_benchmark(planted_graph())
+    with pytest.warns(UserWarning, match=r"knows the classes \[2, 3\]"):
+        Graph2Hyper.load(tmp_path, later.graph).eval(later.test_stream)
+
+
+def test_classes_that_return_every_month_do_not_fade():
+    data = planted_graph(noise=2)
+    benchmark, strategy, _ = trained(data, routing="node", train_epochs=1)
+    before = (strategy.predict(data) < 2).sum()
+    strategy.train([benchmark.train_stream[0]] * 5)
+    assert (strategy.predict(data) < 2).sum() >= before

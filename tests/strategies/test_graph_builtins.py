@@ -44,9 +44,10 @@ def weights(strategy):
     ],
 )
 def test_it_differs_from_naive(kind, options, setting):
-    # On easy data the gradients vanish, and with them every importance and conflict.
-    naive, _ = run(training.Naive, setting, noise=5)
-    other, _ = run(kind, setting, noise=5, **options)
+    # Once a task is fitted, its gradients vanish, and every importance and conflict.
+    brief = {} if kind is training.AGEM else {"train_epochs": 6, "lr": 0.02}
+    naive, _ = run(training.Naive, setting, brief, noise=5)
+    other, _ = run(kind, setting, brief, noise=5, **options)
     assert (weights(naive) - weights(other)).abs().max() > 0.01
 
 
@@ -59,24 +60,28 @@ def test_memory_keeps_what_naive_forgets():
         assert run(kind, **options)[1]["AverageAccuracy/test"] > 0.9
 
 
-def test_gem_projects_every_conflicting_gradient():
-    class Angles(SupervisedPlugin):
-        raw, projected = [], []
+def test_gem_projects_a_conflicting_gradient_as_the_closed_form_says():
+    conflicts = []
 
-        def smallest(self, strategy):
-            (gem,) = (p for p in strategy.plugins if isinstance(p, GEMPlugin))
-            gradient = parameters_to_vector(p.grad for p in strategy.model.parameters())
-            return float((gem.G @ gradient).min()) if len(gem.G) else 0.0
+    def gradient(strategy):
+        return parameters_to_vector(p.grad for p in strategy.model.parameters())
 
+    class Check(SupervisedPlugin):
         def after_backward(self, strategy, **kwargs):
-            self.raw.append(self.smallest(strategy))
+            self.raw = gradient(strategy)
 
         def before_update(self, strategy, **kwargs):
-            self.projected.append(self.smallest(strategy))
+            (gem,) = (p for p in strategy.plugins if isinstance(p, GEMPlugin))
+            if len(gem.G) == 1 and (overlap := gem.G[0] @ self.raw) < 0:
+                # Avalanche's solver adds 0.001 to its diagonal; 0.5 is the margin.
+                step = max(0.5, -overlap / (gem.G[0] @ gem.G[0] + 0.001))
+                torch.testing.assert_close(
+                    gradient(strategy), self.raw + step * gem.G[0]
+                )
+                conflicts.append(overlap)
 
-    run(training.GEM, "class-il", {"plugins": [Angles()]}, noise=5, patterns_per_exp=20)
-    # Avalanche's solver adds 0.001 to its diagonal, so a sliver of conflict stays.
-    assert min(Angles.raw) < -0.1 and min(Angles.projected) > min(Angles.raw) / 10
+    run(training.GEM, "class-il", {"plugins": [Check()]}, noise=5, patterns_per_exp=20)
+    assert min(conflicts) < -0.01
 
 
 @pytest.mark.parametrize("edges", ["within-task", "growing"])

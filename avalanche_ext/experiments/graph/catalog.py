@@ -90,7 +90,7 @@ _METHODS = [
         "Generated heads over a frozen encoder; routing=pooled or node",
         f"{_PACKAGE}.methods:graph2hyper",
         _as_settings(asdict(Graph2HyperOptions())),
-        _RATES,
+        {"propagation_steps": [1, 2, 3], "weight_decay": [1e-4, 5e-4]},
         loader=f"{_PACKAGE}.methods:saved_graph2hyper",
     ),
     _method("naive", "Fine-tuning", {"lr": 0.001}, _RATES),

@@ -147,6 +147,10 @@ def ssm(benchmark: Any, settings: Settings, **common: Any) -> Any:
 
 
 def cat(benchmark: Any, settings: Settings, **common: Any) -> Any:
+    if settings["batch_size"] or settings["fanouts"]:
+        raise ValueError(
+            "cat trains on its whole memory: it takes no batch_size or fanouts."
+        )
     plugin = CaTPlugin(
         settings["memories"], settings["condense_steps"], settings["condense_lr"]
     )

@@ -51,6 +51,8 @@ def graph(data: Path, seed: int, settings: Settings) -> GraphBenchmark:
             saved = read_manifest(settings["from"], "graph2hyper")["config"]
             contents = _with_known_features(contents, saved["inputs"])
             options |= _known_classes_first(contents, saved["tasks"], options)
+            # Another split would test on nodes that the saved model trained on.
+            options["seed"] = saved["inputs"]["split_seed"]
         return node_benchmark(contents, **options)
     except ValueError as error:
         is_table = hasattr(contents, "node_ids")

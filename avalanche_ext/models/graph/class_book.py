@@ -48,10 +48,13 @@ class ClassBook:
         matches = [index for index, task in enumerate(self.tasks) if task == numbers]
         return matches[-1] if matches else None
 
+    def knows(self, names: Sequence[ClassName]) -> bool:
+        return all(str(name) in self._number_of for name in names)
+
     def last_known_stage(self, graph: Graph) -> int:
         """The last stage of ``graph`` before it brings an unknown class."""
         for stage, labels in enumerate(graph.task_classes):
-            if any(str(graph.class_names[c]) not in self._number_of for c in labels):
+            if not self.knows([graph.class_names[label] for label in labels]):
                 return stage - 1
         return len(graph.task_classes) - 1
 

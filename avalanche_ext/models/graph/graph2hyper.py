@@ -78,6 +78,11 @@ class Graph2HyperModel(PerTaskModel):
         self._cache_batch = LastBatch()
 
     def adaptation(self, experience: Any) -> None:
+        if self.training and len(self.hypernetwork.records) < len(self.classes.tasks):
+            raise RuntimeError(
+                "The last experience was interrupted, so its head is unfinished. Go "
+                "on from a checkpoint or a saved model, or start a new strategy."
+            )
         super().adaptation(experience)
         if self.training and len(self.classes.tasks) == 1:
             self.scaler.fit(experience.graph.snapshot(experience.stage)[0].x)

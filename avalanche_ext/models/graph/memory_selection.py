@@ -35,9 +35,11 @@ def sparsified(
     snapshot: Snapshot, rows: Tensor, fanouts: list[int]
 ) -> tuple[Snapshot, Tensor]:
     """SSM's memory: these nodes' computation graphs, thinned to a few neighbours."""
-    part, seeds = snapshot.neighbourhood(rows.numpy(), fanouts)
+    part, seeds, members = snapshot.neighbourhood(rows.numpy(), fanouts)
     edges = part.adjacency.matrix.astype(bool)
-    return Snapshot(part.x, Adjacency(edges + edges.T)), torch.from_numpy(seeds)
+    # A kept edge also keeps its reverse, where the graph has that.
+    edges = edges + edges.T.multiply(snapshot.induced(members).adjacency.matrix)
+    return Snapshot(part.x, Adjacency(sp.csr_array(edges))), torch.from_numpy(seeds)
 
 
 def condense(

@@ -36,7 +36,7 @@ def node_classifier(
         sizes = graph.num_features, graph.num_classes, hidden, layers
         backbone = make_backbone(backbone, *sizes)
     kind = _TaskIncremental if graph.setting == "task-il" else NodeClassifier
-    return kind(NodeEncoder(graph, backbone, fanouts), graph.num_classes)
+    return kind(NodeEncoder(graph, backbone, fanouts), graph)
 
 
 class NodeClassifier(DynamicModule):
@@ -47,10 +47,12 @@ class NodeClassifier(DynamicModule):
 
     is_seen: Tensor
 
-    def __init__(self, encoder: NodeEncoder, num_classes: int) -> None:
+    def __init__(self, encoder: NodeEncoder, graph: Graph) -> None:
         super().__init__()
         self.encoder = encoder
-        self.register_buffer("is_seen", torch.zeros(num_classes, dtype=torch.bool))
+        self.register_buffer(
+            "is_seen", torch.zeros(graph.num_classes, dtype=torch.bool)
+        )
 
     def adaptation(self, experience: Any) -> None:
         super().adaptation(experience)
@@ -75,8 +77,9 @@ class NodeClassifier(DynamicModule):
 class _TaskIncremental(NodeClassifier, MultiTaskModule):
     """Keeps the columns of each node's own task. The backbone runs once a batch."""
 
-    def __init__(self, encoder: NodeEncoder, num_classes: int) -> None:
-        super().__init__(encoder, num_classes)
+    def __init__(self, encoder: NodeEncoder, graph: Graph) -> None:
+        super().__init__(encoder, graph)
+        self.max_class_label = max(map(len, graph.task_classes))
         self._columns: dict[int, list[int]] = {}
 
     def adaptation(self, experience: Any) -> None:

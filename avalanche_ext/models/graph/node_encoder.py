@@ -138,6 +138,6 @@ class NodeEncoder(nn.Module):
         if isinstance(self.backbone, Backbone) and not snapshot.fits(device):
             fanouts = fanouts or [None] * self.backbone.layers
         if fanouts:
-            snapshot, seeds = snapshot.neighbourhood(rows.numpy(), fanouts)
+            snapshot, seeds, _ = snapshot.neighbourhood(rows.numpy(), fanouts)
             rows = torch.from_numpy(seeds)
         return self.on(snapshot, device).index_select(0, rows.to(device))

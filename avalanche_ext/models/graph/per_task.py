@@ -1,5 +1,6 @@
 """Models that keep one finished classifier for each task."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -48,16 +49,32 @@ class PerTaskModel(DynamicModule):
         """Whether this task's logits will never change again."""
         return task < len(self.classes.tasks) - 1
 
+    def forget_encodings(self) -> None:
+        """Drop what was computed with the encoder, which has changed."""
+        for value in vars(self).values():
+            if isinstance(value, SnapshotCache):
+                value.clear()
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     def adaptation(self, experience: Any) -> None:
         self.cursor.adaptation(experience)
+        names = names_in(experience)
         if self.training:
-            self.add_task(names_in(experience))
-        elif not self.infers_task:
-            self._told_task = self.classes.find_task(names_in(experience))
+            self.add_task(names)
+            return
+        self._told_task = self.classes.find_task(names)
+        is_unserved = not self.infers_task and self._told_task is None
+        is_early = experience.stage > self.cursor.stage
+        if self.classes.knows(names) and (is_early or is_unserved):
+            cause = "unknown ones come first" if is_early else "no task had just these"
+            warnings.warn(
+                f"The model knows the classes {names}, but they score as wrong here, "
+                f"since {cause}. Set class_order to the model's.",
+                stacklevel=2,
+            )
 
     def forward(self, nodes: Tensor) -> Tensor:
         graph = self.cursor.graph

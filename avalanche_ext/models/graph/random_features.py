@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -14,7 +15,7 @@ from benchmarks_graph.snapshot import Snapshot
 __all__ = ["RandomFeatures"]
 
 _OWN, _CONTRAST, _BEND = 0.7, 0.5, 0.2
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 
 
 class RandomFeatures(nn.Module):
@@ -37,13 +38,23 @@ class RandomFeatures(nn.Module):
         self.scaler = FeatureScaler(num_features)
         self.register_buffer("seed", torch.randint(2**62, ()))
         self._cache_views = SnapshotCache(max_nodes=20_000)
+        self._cache_rows = SnapshotCache()
+        self._is_narrow = num_features < size // 2
 
     def forward(self, snapshot: Snapshot, rows: Tensor) -> Iterator[Tensor]:
-        """These nodes' vectors, a few thousand at a time."""
-        own, around, signs = self._cache_views.get(
-            snapshot, None, lambda: self._views(snapshot)
-        )
-        for chunk in rows.to(own.device).split(_ROWS_AT_ONCE):
+        """These nodes' vectors, a few hundred at a time."""
+        signs = None
+        if self._is_narrow:
+            # Each later task asks about the same test nodes again.
+            own, around = self._cache_rows.get(
+                snapshot,
+                rows.numpy().tobytes(),
+                lambda: [view[rows] for view in self._views(snapshot)],
+            )
+            rows, signs = torch.arange(len(rows)), self._signs().to(self.seed.device)
+        else:
+            own, around = self._views(snapshot)
+        for chunk in rows.split(_ROWS_AT_ONCE):
             p, q = own[chunk].to(self.seed.device), around[chunk].to(self.seed.device)
             if signs is not None:
                 p, q = p @ signs, q @ signs
@@ -52,18 +63,30 @@ class RandomFeatures(nn.Module):
             z = normalize(z, out=z)
             yield z.add_(z.abs(), alpha=_BEND)
 
-    def _views(self, snapshot: Snapshot) -> tuple[Tensor, Tensor, Tensor | None]:
-        """X and its propagation, and R unless it has been applied already."""
-        device = self.seed.device
-        home = device if snapshot.fits(device) else torch.device("cpu")
-        scaled = Snapshot(self.scaler(snapshot.x), snapshot.adjacency)
-        x, adjacency = scaled.inputs(home)
-        # Propagate at the smaller width.
-        if self.shape[0] < self.shape[1] // 2:
-            x = x.to_dense()
-            return x, adjacency.propagate(x, self.steps), self._signs().to(device)
-        x = x @ self._signs().to(home)
-        return x, adjacency.propagate(x, self.steps), None
+    def _views(self, snapshot: Snapshot) -> tuple[Tensor, Tensor]:
+        """X and its propagation: before R if X is narrow, and after R if it is wide."""
+
+        def compute() -> tuple[Tensor, Tensor]:
+            self._require_memory(snapshot.num_nodes)
+            device = self.seed.device
+            home = device if snapshot.fits(device) else torch.device("cpu")
+            scaled = Snapshot(self.scaler(snapshot.x), snapshot.adjacency)
+            x, adjacency = scaled.inputs(home)
+            x = x.to_dense() if self._is_narrow else x @ self._signs().to(home)
+            return x, adjacency.propagate(x, self.steps)
+
+        return self._cache_views.get(snapshot, None, compute)
+
+    def _require_memory(self, num_nodes: int) -> None:
+        num_features, size = self.shape
+        width = num_features if self._is_narrow else size
+        needed = 4 * (3 * num_nodes * width + num_features * size)
+        if needed > (free := psutil.virtual_memory().available):
+            raise MemoryError(
+                f"Per-node routing needs {needed / 2**30:.1f} GB for {num_nodes:,} "
+                f"nodes with {num_features:,} features, and {free / 2**30:.1f} GB is "
+                "free. Lower router_size, or use fewer features."
+            )
 
     def _signs(self) -> Tensor:
         # NumPy promises this bit stream for every release, so R is never stored.

@@ -43,8 +43,8 @@ class _Moments(nn.Module):
         self.counts = nn.functional.pad(self.counts, (0, extra))
 
     def add(self, chunks: Iterable[Tensor], count: int, number: int) -> None:
+        # A class that returns adds its new nodes' share, to both sums alike.
         total = float(self.counts[number]) + count
-        self.means[number] *= 1 - count / total
         for vectors in chunks:
             self.second.addmm_(vectors.T, vectors, alpha=1 / total)
             self.means[number] += vectors.sum(dim=0) / total
@@ -102,6 +102,9 @@ class RidgeRouter(nn.Module):
     def logits(self, snapshot: Snapshot, rows: Tensor) -> Tensor:
         """The scores, on a scale where their softmax serves as a confidence."""
         return _SHARPNESS * self(snapshot, rows)
+
+    def inference_parameter_count(self) -> int:
+        return self.weight.numel()
 
     def _solve(self) -> Tensor:
         second, held_out = self.training_sums.second, self.validation_sums

@@ -46,7 +46,7 @@ class PrototypeDictionary(nn.Module):
             *((self._cached_sum(s, rows.numpy()), len(rows)) for s, rows in parts),
             strict=True,
         )
-        return torch.from_numpy(np.sum(sums, axis=0) / sum(counts)).float()
+        return torch.from_numpy(np.sum(sums, axis=0) / sum(counts)).to(self.prototypes)
 
     def summed(self, snapshot: Snapshot, weights: np.ndarray) -> np.ndarray:
         """The sum of the nodes' propagated features, with these weights."""

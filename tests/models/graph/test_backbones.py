@@ -101,7 +101,7 @@ def test_sampling_respects_the_fanouts_and_is_unbiased():
     snapshot, seeds = Snapshot.of(data), torch.arange(10).numpy()
     draws = []
     for _ in range(300):
-        part, rows = snapshot.neighbourhood(seeds, [1, 2])
+        part, rows, _ = snapshot.neighbourhood(seeds, [1, 2])
         kept = torch.from_numpy(part.adjacency.matrix.indptr).diff()
         assert (
             kept[rows].tolist() == snapshot.adjacency.degree[seeds].clip(max=2).tolist()

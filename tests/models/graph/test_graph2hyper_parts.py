@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -130,3 +132,10 @@ def test_running_sums_equal_ridge_regression_on_all_nodes_in_any_order():
     np.testing.assert_allclose(
         router(snapshot, nodes), fits[np.argmin(errors)], atol=1e-3
     )
+
+
+def test_a_graph_past_the_free_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=999))
+    snapshot = Snapshot.of(planted_graph())
+    with pytest.raises(MemoryError, match="Lower router_size"):
+        next(RandomFeatures(24, 64, 2)(snapshot, torch.arange(3)))
