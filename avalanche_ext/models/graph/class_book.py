@@ -70,8 +70,10 @@ class ClassBook:
         """Scores of these classes as logits over all of ``graph``'s labels."""
         columns = self.columns(graph, numbers)
         width = max(graph.num_classes, max(columns) + 1)
-        logits = scores.new_full((len(scores), width), MASKED)
-        return logits.index_copy(1, torch.tensor(columns, device=scores.device), scores)
+        # Filled class by class, which is how the heads lay their scores out.
+        logits = scores.new_full((width, len(scores)), MASKED)
+        places = torch.tensor(columns, device=scores.device)
+        return logits.index_copy_(0, places, scores.T).T
 
     def labels(self, numbers: Tensor) -> Tensor | np.ndarray:
         """A tensor of labels, or an array of strings if classes have such names."""

@@ -7,6 +7,7 @@ __all__ = ["MASKED", "BalancedCrossEntropy", "abstain", "keep_only"]
 
 #: The logit of a class that is ruled out. Infinity would turn penalties into NaN.
 MASKED = -1e4
+_LARGE = 100_000
 
 
 class BalancedCrossEntropy(nn.Module):
@@ -17,8 +18,16 @@ class BalancedCrossEntropy(nn.Module):
     """
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        sizes = labels.bincount(minlength=logits.shape[1]).clamp(min=1)
-        return nn.functional.cross_entropy(logits, labels, weight=1 / sizes)
+        sizes = labels.bincount(minlength=logits.shape[1])
+        weight = 1 / sizes.clamp(min=1)
+        if logits.numel() < _LARGE:
+            return nn.functional.cross_entropy(logits, labels, weight)
+        # The same loss, without the classes that are masked for every node, and with
+        # nodes along the last axis. That halves a large Graph2Hyper step.
+        is_open = (logits.detach().amax(dim=0) > MASKED) | (sizes > 0)
+        kept = logits.T.index_select(0, is_open.nonzero().flatten())
+        labels = (is_open.cumsum(0) - 1)[labels]
+        return nn.functional.cross_entropy(kept[None], labels[None], weight[is_open])
 
 
 def abstain(logits: Tensor, is_answered: Tensor) -> Tensor:

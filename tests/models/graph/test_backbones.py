@@ -9,7 +9,7 @@ from torch_geometric.nn.models import GraphSAGE
 
 from avalanche_ext.models import NodeEncoder, node_classifier
 from avalanche_ext.models.graph.backbones import make_backbone
-from avalanche_ext.models.graph.logits import BalancedCrossEntropy
+from avalanche_ext.models.graph.logits import BalancedCrossEntropy, keep_only
 from benchmarks_graph import node_benchmark
 from benchmarks_graph.snapshot import Snapshot
 from tests.graphs import (
@@ -159,3 +159,16 @@ def test_each_class_of_a_batch_weighs_the_same():
     logits = torch.tensor([[0.5, 0.5], [0.5, 0.5], [0.25, 0.75], [0.875, 0.125]]).log()
     loss = BalancedCrossEntropy()(logits, torch.tensor([0, 0, 0, 1]))
     assert loss / torch.tensor(2.0).log() == pytest.approx(((1 + 1 + 2) / 3 + 3) / 2)
+
+
+def test_a_large_batch_skips_masked_classes_and_gets_the_same_loss():
+    torch.manual_seed(0)
+    scores = torch.randn(20_000, 8, requires_grad=True)
+    logits = keep_only(scores, [1, 4, 6])
+    labels = torch.tensor([1, 1, 1, 6]).repeat(5_000)
+    losses = nn.functional.cross_entropy(logits, labels, reduction="none")
+    expected = (losses[labels == 1].mean() + losses[labels == 6].mean()) / 2
+    ours = BalancedCrossEntropy()(logits, labels)
+    torch.testing.assert_close(ours, expected)
+    both = [torch.autograd.grad(x, scores, retain_graph=True) for x in (ours, expected)]
+    torch.testing.assert_close(*both, atol=1e-9, rtol=1e-4)
