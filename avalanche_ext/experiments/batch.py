@@ -57,8 +57,8 @@ class Batch:
         groups = defaultdict(list)
         for run in runs:
             # Pooled routing would always win, and answers an easier question.
-            kind = [run.strategy, run.protocol, run.settings.get("routing")]
-            groups[json.dumps(kind, sort_keys=True)].append(run)
+            traits = [run.strategy, run.protocol, run.settings.get("routing")]
+            groups[json.dumps(traits, sort_keys=True)].append(run)
         trials = {kind: _trials(group) for kind, group in groups.items()}
         scores = {
             run.folder: result["validation_accuracy"]

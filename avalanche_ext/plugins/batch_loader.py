@@ -58,7 +58,7 @@ class BatchLoaderPlugin(SupervisedPlugin):
         _swap(strategy, SingleDatasetDataLoader)
 
 
-def _swap(strategy: Any, default_kind: type) -> None:
+def _swap(strategy: Any, default_kind: Any) -> None:
     loader = strategy.dataloader
     if type(loader) is not default_kind:
         return

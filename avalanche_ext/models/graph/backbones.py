@@ -102,8 +102,7 @@ class SGC(Backbone):
 
     def from_smoothed(self, h: Tensor) -> Tensor:
         """Everything after ``Â^layers X W₁``, which needs no edges."""
-        first, second = self.convs
-        return second((h + first.bias).relu(), None)
+        return self.convs[1]((h + self.get_parameter("convs.0.bias")).relu(), None)
 
 
 class GAT(Backbone):

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+SCRIPT = """
+import importlib, pkgutil
+import avalanche, avalanche.training, dill, numpy, torch
+
+def state():
+    classes = [avalanche.training.templates.SupervisedTemplate, torch.optim.Adam]
+    return (
+        torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist(),
+        torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled(),
+        torch.are_deterministic_algorithms_enabled(), dict(dill.settings),
+        [dict(vars(base)) for kind in classes for base in kind.__mro__],
+    )
+
+before = state()
+import avalanche_ext, benchmarks_graph
+from avalanche_ext import Graph2Hyper, HyperGKL
+for package in (avalanche_ext, benchmarks_graph):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+assert state() == before
+
+from avalanche_ext.cli import main
+names = "graph2hyper", "gem", "replay", "si"
+raise SystemExit(main([
+    "run", "digits-graph", "--out", "runs", *(f"--strategy={n}" for n in names),
+    "--set", "epochs=3", "pretrain_epochs=1", "hidden=8", "classes_per_task=5",
+]))
+"""
+
+
+def test_importing_changes_no_global_state_and_a_run_prints_no_warning(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
