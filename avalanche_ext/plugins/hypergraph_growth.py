@@ -1,6 +1,7 @@
 """Chooses each task's skills before it trains."""
 
 import random
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ class HypergraphGrowthPlugin(SupervisedPlugin):
 
     :param budget: the training steps of all trials together, as a share of the task's.
     :param shortlist: the most old skills that are ranked.
+    :param inherit: start a new skill from the weights of the best old one.
     :param lr: the learning rate of the trials.
     :param skill_penalty: as for :class:`SkillRegularizerPlugin`.
     """
@@ -31,6 +33,7 @@ class HypergraphGrowthPlugin(SupervisedPlugin):
         *,
         budget: float,
         shortlist: int,
+        inherit: bool,
         lr: float,
         skill_penalty: float,
     ) -> None:
@@ -40,6 +43,7 @@ class HypergraphGrowthPlugin(SupervisedPlugin):
         self.search = search
         self.budget = budget
         self.shortlist = shortlist
+        self.inherit = inherit
         self.lr = lr
         self.skill_penalty = skill_penalty
 
@@ -50,12 +54,14 @@ class HypergraphGrowthPlugin(SupervisedPlugin):
             rng = random.Random(int(torch.randint(2**31, ())))
             trials = SkillTrials(strategy, steps, self.lr, self.skill_penalty)
             ranking = trials.rank(self._shortlist(strategy.model.hypergraph))
-            choice = self.search.run(ranking, trials.error, len(trials.valid_y), rng)
-        strategy.model.assign(current_task(strategy), *choice)
+            parent = ranking[0] if ranking and self.inherit else None
+            error_of = partial(trials.error, parent=parent)
+            choice = self.search.run(ranking, error_of, len(trials.valid_y), rng)
+        strategy.model.assign(current_task(strategy), *choice, parent)
 
     def _shortlist(self, hypergraph: KnowledgeHypergraph) -> list[int]:
         """The most used skills, and among equals the newest."""
-        if self.search.epsilon == 0:
+        if self.search.epsilon == 0 and not self.inherit:
             return []
         uses = hypergraph.incidence().sum(0).tolist()
         order = sorted(range(len(uses)), key=lambda s: (uses[s], s), reverse=True)

@@ -60,9 +60,7 @@ class SkillTrials:
         """``skills`` by the error of a linear probe on their features, best first."""
         if len(skills) < 2:
             return skills
-        model = copy.deepcopy(self.strategy.model).eval()
-        for norm in model.norms.values():
-            norm.train()  # The new task has no statistics yet.
+        model = _for_scoring(copy.deepcopy(self.strategy.model))
         x, y = take(self.dataset, self.rows[:PROBE_SAMPLES], self.strategy.device)
         inputs = torch.cat([x, self.valid_x[:PROBE_SAMPLES]])
         errors = {}
@@ -72,17 +70,18 @@ class SkillTrials:
             errors[skill] = probe_error(fit, y, valid, self.valid_y[:PROBE_SAMPLES])
         return sorted(skills, key=errors.__getitem__)
 
-    def error(self, candidate: Candidate) -> float:
+    def error(self, candidate: Candidate, parent: int | None) -> float:
         """Train a copy of the model with these skills; return its validation error."""
         model = copy.deepcopy(self.strategy.model)
         # Every candidate meets the same batches, which takes noise out of the ranking.
         with forked_random_state(self.strategy.device):
             batches = self._batches()
-            model.assign(self.task, *candidate)
+            model.assign(self.task, *candidate, parent)
             self._train(model, batches)
         with torch.no_grad():
-            chunks = self.valid_x.split(self.strategy.eval_mb_size)
-            logits = torch.cat([model.eval()(x, self.task) for x in chunks])
+            count = -(-len(self.valid_x) // self.strategy.eval_mb_size)
+            model, chunks = _for_scoring(model), self.valid_x.tensor_split(count)
+            logits = torch.cat([model(x, self.task) for x in chunks])
         return float((logits.argmax(1) != self.valid_y).float().mean())
 
     def _batches(self) -> list[Tensor]:
@@ -101,3 +100,10 @@ class SkillTrials:
             loss = self.strategy._criterion(model(x, self.task), y)
             (loss + self.skill_penalty * model.skill_drift()).backward()
             optimizer.step()
+
+
+def _for_scoring(model: SkillNetwork) -> SkillNetwork:
+    model.eval()
+    for norm in model.norms.values():
+        norm.train()  # A new task's running statistics have not settled.
+    return model

@@ -53,6 +53,7 @@ class HyperGKL(SupervisedTemplate):
     :param conv_plasticity: the same for convolutions, which forget more easily.
     :param refine_skills: let a task train the old skills that it reuses, as far as
         those two allow.
+    :param inherit_skills: start a new skill from the weights of the best old one.
     :param lr: Adam's rate at the start of each task; it falls to 0 along a cosine.
     :param steps_per_epoch: end each epoch after this many batches.
     :param kwargs: Avalanche's arguments, such as ``evaluator`` and ``device``.
@@ -80,6 +81,7 @@ class HyperGKL(SupervisedTemplate):
         plasticity: float = 1.0,
         conv_plasticity: float = 0.1,
         refine_skills: bool = False,
+        inherit_skills: bool = False,
         lr: float = 3e-3,
         train_epochs: int = 5,
         train_mb_size: int = 64,
@@ -117,6 +119,7 @@ class HyperGKL(SupervisedTemplate):
             "plasticity": plasticity,
             "conv_plasticity": conv_plasticity,
             "refine_skills": refine_skills,
+            "inherit_skills": inherit_skills,
             "lr": lr,
             "train_epochs": train_epochs,
             "train_mb_size": train_mb_size,
@@ -131,6 +134,7 @@ class HyperGKL(SupervisedTemplate):
             SkillSearch(min(max_skills, embedding_size), epsilon, tolerance, trials),
             budget=search_budget,
             shortlist=shortlist,
+            inherit=inherit_skills,
             lr=lr,
             skill_penalty=skill_penalty,
         )

@@ -19,7 +19,7 @@ _TRAINING = {
     "steps_per_epoch": 0,
     "lr": 0.003,
 }
-_RATES = [0.001, 0.002, 0.006, 0.012]
+_RATES = [0.002, 0.006, 0.012]
 
 
 def _benchmark(name: str, summary: str, **defaults: Any) -> Benchmark:
@@ -74,20 +74,27 @@ _METHODS = [
             "plasticity": 1.0,
             "conv_plasticity": 0.1,
             "refine_skills": False,
+            "inherit_skills": False,
+            "skill_layers": "paper",
         },
         {"lr": [0.002, 0.006], "plasticity": [0.1, 1.0, 10.0]},
     ),
-    _method("naive", "Fine-tuning, with a head a task", {}, {"lr": [0.0003, *_RATES]}),
+    _method(
+        "naive",
+        "Fine-tuning, with a head a task",
+        {},
+        {"lr": [0.0003, 0.001, 0.002, 0.006]},
+    ),
     _method(
         "ewc",
         "Elastic weight consolidation",
-        {"ewc_lambda": 100.0},
+        {"ewc_lambda": 1000.0},
         {"lr": [0.002, 0.006], "ewc_lambda": [100.0, 1000.0, 10000.0]},
     ),
     _method(
         "lwf",
         "Learning without forgetting",
-        {"alpha": 1.0, "temperature": 2.0},
+        {"alpha": 3.0, "temperature": 2.0},
         {"lr": [0.002, 0.006], "alpha": [0.3, 1.0, 3.0]},
     ),
     _method(
@@ -113,7 +120,7 @@ _METHODS = [
     _method(
         "hat",
         "Hard attention to the task",
-        {"sparsity": 0.75, "max_sharpness": 400.0},
+        {"sparsity": 0.1, "max_sharpness": 400.0},
         {"lr": [0.002, 0.006], "sparsity": [0.1, 0.75, 2.0]},
     ),
     _method(
@@ -125,7 +132,7 @@ _METHODS = [
     _method(
         "wsn",
         "Winning subnetworks",
-        {"density": 0.3},
+        {"density": 0.5},
         {"lr": [0.002, 0.006], "density": [0.1, 0.3, 0.5]},
     ),
 ]
@@ -137,5 +144,6 @@ VISION = Domain(
     choices={
         "network": ["mlp", "lenet", "alexnet", "resnet18"],
         "size": ["cpu", "paper"],
+        "skill_layers": ["paper", "all"],
     },
 )

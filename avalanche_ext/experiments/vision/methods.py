@@ -57,13 +57,17 @@ _HYPERGKL_SETTINGS = (
     "plasticity",
     "conv_plasticity",
     "refine_skills",
+    "inherit_skills",
     "lr",
 )
 
 
 def hypergkl(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> HyperGKL:
+    network = _network(benchmark, settings)
+    is_all = settings["skill_layers"] == "all"
     return HyperGKL(
-        network=_network(benchmark, settings),
+        network=network,
+        skill_layers=list(weight_layers(network)) if is_all else None,
         rank=settings["rank"] or None,
         train_epochs=settings["epochs"],
         train_mb_size=settings["batch_size"],
@@ -97,6 +101,8 @@ def gem(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
 
 def joint(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Any:
     model = MultiHeadNetwork(_network(benchmark, settings))
+    # Before training, JointTraining does not show the model what it evaluates.
+    model.max_class_label = len(benchmark.train_stream[-1].classes_seen_so_far)
     sizes = [len(experience.dataset) for experience in benchmark.train_stream]
     plugins = [BalancedBatchesPlugin(sizes)]
     return _assemble(model, plugins, settings, common, JointTraining)

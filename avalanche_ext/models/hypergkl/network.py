@@ -68,8 +68,14 @@ class SkillNetwork(MultiHeadNetwork):
         self._moving: list[int] = []
         self._refined = 0
 
-    def assign(self, task: int, kept: Sequence[int], new: int) -> None:
-        """Give ``task`` the old skills in ``kept``, and ``new`` fresh ones to train."""
+    @torch.no_grad()
+    def assign(
+        self, task: int, kept: Sequence[int], new: int, parent: int | None = None
+    ) -> None:
+        """Give ``task`` the old skills in ``kept``, and ``new`` fresh ones to train.
+
+        :param parent: an old skill, whose weights the last new one starts from.
+        """
         old = self.hypergraph.embeddings()
         self.hypergraph.connect(task, kept, self.decoder.unused_embeddings(old, new))
         refines = any(s.projector is not None for s in self.skill_layers.values())
@@ -78,6 +84,9 @@ class SkillNetwork(MultiHeadNetwork):
         if self._moving:
             shape = len(self._moving), self.decoder.basis.shape[1]
             self.change = nn.Parameter(self.decoder.basis.new_zeros(shape))
+            if new and parent is not None:
+                inherited, own = self.decoder(self.hypergraph.embeddings([parent, -1]))
+                self.change[-1] = inherited - own
 
     def skill_drift(self) -> Tensor:
         """The mean squared change that this task causes in the other skills."""

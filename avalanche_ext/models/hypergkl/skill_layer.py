@@ -55,8 +55,10 @@ class SkillLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.generated is None:
             raise RuntimeError("A skill layer runs only inside its SkillNetwork.")
-        outputs = []
-        for weight, mixer, bias in self._unpack(self.generated):
+        generated, outputs = self.generated, []
+        if len(generated) > 1 and self.rank is None and not self.rectify:
+            generated = generated.mean(0, keepdim=True)
+        for weight, mixer, bias in self._unpack(generated):
             if mixer is not None:
                 weight = (mixer @ weight.flatten(1)).view(self.operation.shape)
             output = self.operation(x, weight, bias)

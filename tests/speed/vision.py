@@ -1,0 +1,120 @@
+"""The vision rows of ``make bench``. Times are CPU seconds of one thread."""
+
+import os
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from avalanche.benchmarks.classic import PermutedMNIST
+from avalanche.logging import BaseLogger
+from avalanche.training import Naive
+from avalanche.training.plugins import EvaluationPlugin
+from torch import nn
+
+from avalanche_ext.compat.optimizer import Adam
+from avalanche_ext.experiments.plan import plan_runs
+from avalanche_ext.experiments.runner import build
+from avalanche_ext.models.vision import MLP
+from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
+
+Measure = tuple[str, float, str, bool]
+
+
+def measures(data: Path) -> Iterator[Measure]:
+    """``data`` is the folder that holds ``vision/``."""
+    torch.set_num_threads(1)
+    mnist = data / "vision" / "mnist.npz"
+    yield stream_speed(mnist)
+    yield against_hcl(mnist)
+    yield late_task(data / "vision" / "omniglot.npz")
+
+
+def stream_speed(mnist: Path) -> Measure:
+    benchmark, ours = prepare("permuted-mnist", "naive", mnist, "tasks=1", "epochs=1")
+    model = MultiHeadNetwork(MLP(benchmark.input_shape))
+    theirs = Naive(
+        model=model,
+        optimizer=Adam(model.parameters(), fused=True),
+        criterion=nn.CrossEntropyLoss(),
+        train_mb_size=ours.train_mb_size,
+        evaluator=silent(),
+    )
+    with tempfile.TemporaryDirectory() as root:
+        # The same number of images as our training stream.
+        write_idx(mnist, Path(root), len(benchmark.train_stream[0].dataset))
+        stream = PermutedMNIST(1, return_task_id=True, dataset_root=root).train_stream
+    ratio = seconds(theirs, stream[0]) / seconds(ours, benchmark.train_stream[0])
+    name = "A Permuted MNIST epoch under Naive, against Avalanche's stream"
+    return name, ratio, "at least 3× faster", ratio >= 3
+
+
+def against_hcl(mnist: Path) -> Measure:
+    spent = []
+    for method, *settings in (["hypergkl"], ["hcl", "subnetworks=4"]):
+        short = ["tasks=3", "epochs=1", *settings]
+        benchmark, strategy = prepare("permuted-mnist", method, mnist, *short)
+        spent.append(seconds(strategy, benchmark.train_stream))
+    ratio = spent[0] / spent[1]
+    name = "HyperGKL with its search, against hcl with four subnetworks"
+    return name, ratio, "at most 1× the time", ratio <= 1
+
+
+def late_task(omniglot: Path) -> Measure:
+    """Times tasks 18 to 20 and 98 to 100 in full, and hurries through the others."""
+    benchmark, strategy = prepare("omniglot-rotation", "hypergkl", omniglot)
+    epochs, spent = strategy.train_epochs, []
+    for number, experience in enumerate(benchmark.train_stream, 1):
+        is_timed = number in (18, 19, 20, 98, 99, 100)
+        strategy.train_epochs = epochs if is_timed else 1
+        elapsed = seconds(strategy, experience)
+        if is_timed:
+            spent.append(elapsed)
+    ratio = sum(spent[3:]) / sum(spent[:3])
+    return (
+        "HyperGKL's time for task 100, against task 20",
+        ratio,
+        "at most 1.5×",
+        ratio <= 1.5,
+    )
+
+
+def prepare(benchmark, strategy, data, *settings):
+    (run,) = plan_runs(
+        benchmark, [strategy], out=Path(), data=data, settings=settings, device="cpu"
+    )
+    return build(run, evaluator=silent())
+
+
+def silent():
+    return EvaluationPlugin(loggers=[BaseLogger()])
+
+
+def seconds(strategy, experiences):
+    start = time.process_time()
+    strategy.train(experiences)
+    return time.process_time() - start
+
+
+def write_idx(mnist: Path, root: Path, count: int) -> None:
+    """MNIST as torchvision keeps it, so that nothing is downloaded."""
+    raw = root / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    with np.load(mnist) as arrays:
+        for part, prefix in [("train", "train"), ("test", "t10k")]:
+            rows = np.random.default_rng(0).permutation(len(arrays[f"y_{part}"]))[
+                :count
+            ]
+            x, y = arrays[f"x_{part}"][rows], arrays[f"y_{part}"][rows].astype(np.uint8)
+            images = struct.pack(">4i", 2051, *x.shape) + x.tobytes()
+            labels = struct.pack(">2i", 2049, len(y)) + y.tobytes()
+            (raw / f"{prefix}-images-idx3-ubyte").write_bytes(images)
+            (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(labels)
+
+
+if __name__ == "__main__":
+    for measure in measures(Path(os.environ["AVALANCHE_EXT_DATA"])):
+        print(*measure, sep=" | ", flush=True)
