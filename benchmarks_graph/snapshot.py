@@ -1,16 +1,18 @@
 """One immutable graph, as a model sees it."""
 
 from collections.abc import Sequence
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from benchmarks_graph.adjacency import Adjacency, edge_matrix
 from benchmarks_graph.sparse import SparseMatrix, to_scipy_csr
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 __all__ = ["Features", "HostFeatures", "Snapshot"]
 
@@ -37,7 +39,7 @@ class Snapshot:
         self._cache_inputs: dict[torch.device, tuple[Features, Adjacency]] = {}
 
     @classmethod
-    def of(cls, data: Data) -> Self:
+    def of(cls, data: "Data") -> Self:
         """Check and convert a PyG graph. Self loops and repeated edges are dropped."""
         x = _host_features(data)
         edges = _checked_edges(data, x.shape[0])
@@ -116,7 +118,7 @@ def _draw_edges(
     return targets[owner], matrix.indices[start[owner] + low], size.astype(np.float32)
 
 
-def _host_features(data: Data) -> HostFeatures:
+def _host_features(data: "Data") -> HostFeatures:
     x = getattr(data, "x", None)
     if not isinstance(x, Tensor) or x.dim() != 2 or 0 in x.shape:
         raise ValueError("The graph needs node features: a tensor x of shape [N, F].")
@@ -135,7 +137,7 @@ def _host_features(data: Data) -> HostFeatures:
     return host if isinstance(host, np.ndarray) else host.toarray()
 
 
-def _checked_edges(data: Data, num_nodes: int) -> Tensor:
+def _checked_edges(data: "Data", num_nodes: int) -> Tensor:
     edges = getattr(data, "edge_index", None)
     if not isinstance(edges, Tensor):
         raise ValueError("The graph needs edge_index; with no edges, of shape [2, 0].")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from avalanche_ext.experiments.executors import run_all
 from avalanche_ext.experiments.plan import Run, grid_of
 from avalanche_ext.experiments.registry import find_benchmark, find_method, resolve
@@ -38,9 +40,11 @@ class Batch:
         waiting = [run for run in runs if run.folder not in results]
         _tell_of_other_versions(waiting, {run.folder for run in runs})
         if waiting:
-            for run, outcome in run_all(
+            outcomes = run_all(
                 _execute, waiting, processes=self.processes, scheduler=self.scheduler
-            ):
+            )
+            is_serial = self.processes == 1 and self.scheduler is None
+            for run, outcome in tqdm(outcomes, "runs", len(waiting), disable=is_serial):
                 if isinstance(outcome, Exception):
                     self.failures.append((run, outcome))
                 else:

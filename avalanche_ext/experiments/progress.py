@@ -1,5 +1,6 @@
 """A run's progress, in the terminal and in TensorBoard."""
 
+import multiprocessing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,8 @@ def run_loggers(
             total=epochs,
             bar_format=shape,
             mininterval=1,
+            # Workers share a terminal, where one bar counts their runs instead.
+            disable=multiprocessing.parent_process() is not None,
         ) as bar:
             yield [board, _ProgressLogger(bar, board)]
     finally:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from avalanche import training
+from avalanche import checkpointing, training
 from avalanche.core import SupervisedPlugin
 from avalanche.training.plugins import GEMPlugin
 from torch.nn.utils import parameters_to_vector
@@ -119,3 +119,30 @@ def test_sampled_minibatches_learn():
 def test_a_loss_that_is_not_a_number_stops_with_its_cause():
     with pytest.raises(FloatingPointError, match="experience 0.*learning rate"):
         run(training.Naive, training_options={"lr": 1e30})
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (training.LwF, {"alpha": 1, "temperature": 2}),
+        (training.AGEM, {"patterns_per_exp": 20}),
+        (training.Replay, {"mem_size": 30}),
+        (training.Cumulative, {}),
+        (training.JointTraining, {}),
+    ],
+)
+def test_avalanches_own_checkpoint_works_and_holds_no_graph(kind, options, tmp_path):
+    data = planted_graph(size=100, features=500)
+    benchmark = node_benchmark(data)
+
+    def make():
+        return kind(
+            **options, **graph_arguments(benchmark.graph, hidden=2, train_epochs=1)
+        )
+
+    strategy = make()
+    strategy.train(benchmark.train_stream)
+    checkpointing.save_checkpoint(strategy, tmp_path / "saved")
+    assert (tmp_path / "saved").stat().st_size < data.x.nbytes / 10
+    loaded, _ = checkpointing.maybe_load_checkpoint(make(), tmp_path / "saved")
+    assert loaded.eval(benchmark.test_stream) == strategy.eval(benchmark.test_stream)
