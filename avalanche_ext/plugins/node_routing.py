@@ -41,7 +41,11 @@ class NodeRoutingPlugin(SupervisedPlugin):
             snapshot, self._rows_by_class(experience), self._rows_by_class(held_out)
         )
 
+    def before_eval_forward(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.model.is_bypassed = True
+
     def after_eval_forward(self, strategy: Any, **kwargs: Any) -> None:
+        strategy.model.is_bypassed = False
         graph, nodes = strategy.experience.graph, strategy.mb_x
         if self.router is None or not self.classes.names or graph.setting != "class-il":
             return

@@ -86,9 +86,12 @@ def test_the_first_layer_goes_on_from_the_last_task(variant, goes_on):
     assert strategy.model.hypernetwork.first.weight.equal(before) == goes_on
 
 
-def test_the_frozen_encoder_runs_once_for_each_task_graph():
+@pytest.mark.parametrize("routing", ROUTINGS)
+def test_the_frozen_encoder_runs_once_for_each_task_graph(routing, monkeypatch):
+    # As on a large graph, no encoding outlives its task.
+    monkeypatch.setattr("avalanche_ext.models.graph.graph2hyper._CACHED_NODES", 0)
     benchmark = node_benchmark(planted_graph())
-    strategy = Graph2Hyper(graph=benchmark.graph, **SMALL)
+    strategy = Graph2Hyper(graph=benchmark.graph, routing=routing, **SMALL)
     calls = []
     strategy.model.encoder.register_forward_hook(lambda *arguments: calls.append(1))
     learn(strategy, benchmark)

@@ -32,6 +32,8 @@ class PerTaskModel(DynamicModule):
         self.classes = ClassBook()
         self.infers_task = graph is None or graph.setting == "class-il"
         self.routed_task: int | None = None
+        #: Set while a plugin answers in this model's place, to spare its work.
+        self.is_bypassed = False
         self._told_task: int | None = None
         self._cache_logits = SnapshotCache()
 
@@ -109,6 +111,6 @@ class PerTaskModel(DynamicModule):
         if not self.training:
             if not self.infers_task:
                 return self._told_task
-            if self.routed_task is not None:
+            if self.is_bypassed or self.routed_task is not None:
                 return self.routed_task
         return len(self.classes.tasks) - 1 if self.classes.tasks else None
