@@ -86,6 +86,19 @@ def test_a_full_decoder_reports_its_drift_and_keeps_it_least():
     assert actual < (codes[:4] @ plain_step).square().sum(1).mean()
 
 
+def test_a_new_skill_can_start_as_a_copy_of_an_old_one():
+    model = SkillNetwork(MLP((1, 3, 3)), ["dense1"])
+    start(model, 0, (), 2)
+    model.finish_task(0)
+    model.add_task(1, [0, 1])
+    model.assign(1, (), 1, parent=0)
+    model.finish_task(1)
+    parent, other, child = weights_of_skills(model)
+    assert (
+        torch.allclose(child, parent, atol=1e-4) and (child - other).abs().max() > 0.1
+    )
+
+
 def test_a_task_averages_its_skills_activations():
     body = nn.Sequential(nn.Linear(3, 2))
     model = SkillNetwork(body, ["0"], features=2, rectify=True)
