@@ -23,8 +23,8 @@ _EXPECTED = ValueError, OSError, FloatingPointError, MemoryError
 _PROTOCOL_FLAGS = "setting", "edges", "split"
 
 _DEMO = [
-    ("digits-graph", ["graph2hyper"], ["routing=pooled,node", "epochs=100"]),
-    ("digits-graph", ["naive", "ewc", "lwf", "gem"], ["epochs=100"]),
+    ("digits-graph", ["graph2hyper"], ["routing=pooled,node", "epochs=50"]),
+    ("digits-graph", ["naive", "ewc", "lwf", "gem"], ["epochs=50"]),
     ("permuted-digits", ["hypergkl", "naive"], []),
 ]
 
