@@ -88,8 +88,8 @@ _METHODS = [
     _method(
         "ewc",
         "Elastic weight consolidation",
-        {"ewc_lambda": 1000.0},
-        {"lr": [0.002, 0.006], "ewc_lambda": [100.0, 1000.0, 10000.0]},
+        {"ewc_lambda": 1e4},
+        {"lr": [0.002, 0.006], "ewc_lambda": [1e2, 1e4, 1e6]},
     ),
     _method(
         "lwf",
