@@ -69,18 +69,20 @@ class BatchedDataset(TaskAwareSupervisedClassificationDataset):
         self._sources: list[Samples] = []
         # Positions in the concatenated sources; None stands for all, in order.
         self._rows: Tensor | None = None
-        if not kwargs and all(getattr(d, "is_batched", False) for d in datasets):
+        # Avalanche's replay buffers start from an empty data set of another type.
+        filled = [d for d in datasets if getattr(d, "is_batched", False) or len(d)]
+        if not kwargs and all(getattr(d, "is_batched", False) for d in filled):
             rows, offset = [], 0
-            for dataset in datasets:
+            for dataset in filled:
                 size = sum(map(len, dataset._sources))
                 own = torch.arange(size) if dataset._rows is None else dataset._rows
                 rows.append(own + offset)
                 self._sources += dataset._sources
                 offset += size
             if rows:
-                self._rows = torch.cat(rows)[
-                    slice(None) if indices is None else list(indices)
-                ]
+                self._rows = torch.cat(rows)
+                if indices is not None:
+                    self._rows = self._rows[[int(index) for index in indices]]
 
     @classmethod
     def of(cls, samples: Samples) -> Self:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from avalanche.benchmarks.utils.data_loader import (
+    ReplayDataLoader,
     SingleDatasetDataLoader,
     TaskBalancedDataLoader,
 )
@@ -47,15 +48,29 @@ class BatchLoader:
 class BatchLoaderPlugin(SupervisedPlugin):
     """Gives any strategy a :class:`BatchLoader` on this package's streams.
 
-    Loaders that mix several data sets, such as Replay's or one that balances
-    tasks over several batches, are left alone, and so are other streams.
+    Loaders that balance tasks or a replay memory over several batches are left
+    alone, and so are other streams.
     """
 
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         _swap(strategy, TaskBalancedDataLoader)
 
+    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        # ReplayPlugin runs after this one, so its loader is not there any earlier.
+        loader = strategy.dataloader
+        if type(loader) is ReplayDataLoader and _is_one_whole_batch(loader):
+            dataset = BatchedDataset(loader.datasets)
+            strategy.dataloader = BatchLoader(dataset, len(dataset))
+
     def before_eval_exp(self, strategy: Any, **kwargs: Any) -> None:
         _swap(strategy, SingleDatasetDataLoader)
+
+
+def _is_one_whole_batch(loader: ReplayDataLoader) -> bool:
+    return not loader.loader_kwargs.get("drop_last") and all(
+        getattr(dataset, "is_batched", False) and len(dataset) <= size
+        for dataset, size in zip(loader.datasets, loader.batch_sizes, strict=True)
+    )
 
 
 def _swap(strategy: Any, default_kind: Any) -> None:

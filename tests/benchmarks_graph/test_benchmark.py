@@ -182,6 +182,12 @@ def test_batches_equal_the_samples_through_subsets_and_concatenations():
     assert mixed.is_batched and not mapped.is_batched
 
 
+def test_a_subset_takes_a_tensor_of_positions_as_replay_buffers_give():
+    dataset = node_benchmark(planted_graph()).train_stream[0].dataset
+    nodes, _, _ = dataset.subset(torch.tensor([5, 1, 9])).batch(torch.arange(3))
+    assert nodes.tolist() == [int(dataset[row][0]) for row in (5, 1, 9)]
+
+
 def test_streams_serve_avalanches_strict_checks_and_confusion_matrix():
     benchmark = node_benchmark(planted_graph())
     evaluator = EvaluationPlugin(

@@ -8,7 +8,7 @@ from avalanche.training.plugins import GEMPlugin
 from torch.nn.utils import parameters_to_vector
 
 from avalanche_ext import graph_arguments
-from avalanche_ext.plugins.batch_loader import BatchLoaderPlugin
+from avalanche_ext.plugins.batch_loader import BatchLoader, BatchLoaderPlugin
 from benchmarks_graph import node_benchmark
 from tests.graphs import learn, planted_graph
 
@@ -107,6 +107,34 @@ def test_the_fast_loader_trains_as_avalanches_does():
         return weights(strategy)
 
     assert final_weights(True).equal(final_weights(False))
+
+
+@pytest.mark.parametrize("setting", ["class-il", "task-il"])
+@pytest.mark.parametrize(("batch_size", "is_whole"), [(1000, True), (10, False)])
+def test_replay_sees_the_same_samples_through_the_fast_loader(
+    setting, batch_size, is_whole
+):
+    class Record(SupervisedPlugin):
+        def __init__(self):
+            super().__init__()
+            self.batches = []
+
+        def before_training_iteration(self, strategy, **kwargs):
+            self.batches.append(sorted(torch.stack(strategy.mbatch, 1).tolist()))
+            self.loader = strategy.dataloader
+
+    def record(*plugins):
+        benchmark = node_benchmark(planted_graph(), setting=setting)
+        arguments = graph_arguments(benchmark.graph, hidden=4, train_epochs=2)
+        seen = Record()
+        arguments |= {"plugins": [*plugins, seen], "train_mb_size": batch_size}
+        training.Replay(mem_size=1000, **arguments).train(benchmark.train_stream)
+        return seen
+
+    fast, plain = record(BatchLoaderPlugin()), record()
+    assert isinstance(fast.loader, BatchLoader) == is_whole
+    assert list(map(len, fast.batches)) == list(map(len, plain.batches))
+    assert fast.batches == plain.batches or not is_whole
 
 
 def test_sampled_minibatches_learn():
