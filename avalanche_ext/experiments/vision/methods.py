@@ -133,7 +133,10 @@ def hcl(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
 
 def gpm(benchmark: VisionBenchmark, settings: Settings, **common: Any) -> Naive:
     model = MultiHeadNetwork(_network(benchmark, settings))
-    projection = ProjectionPlugin(HardProjection(settings["energy"]))
+    projection = ProjectionPlugin(
+        HardProjection(settings["energy"]),
+        convolutions=HardProjection(settings["conv_energy"]),
+    )
     return _assemble(model, [TaskBoundaryPlugin(), projection], settings, common)
 
 
