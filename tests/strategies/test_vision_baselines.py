@@ -8,6 +8,7 @@ from avalanche_ext.benchmarks.vision import VisionBenchmark
 from avalanche_ext.experiments.registry import resolve
 from avalanche_ext.experiments.vision.catalog import VISION
 from avalanche_ext.models.vision.multi_head import count_parameters
+from avalanche_ext.plugins.projection import ProjectionPlugin
 from tests.vision import accuracy, digit_tasks, logits, silent
 
 METHODS = {method.name: method for method in VISION.methods}
@@ -88,6 +89,20 @@ def test_it_forgets_less_than_fine_tuning(name, settings, digits):
         strategy.train(digits.train_stream)
         kept.append(accuracy(strategy, digits.test_stream[0]))
     assert kept[1] > kept[0] + 0.05
+
+
+def test_gpm_has_one_threshold_for_convolutions_and_one_for_dense_layers():
+    torch.manual_seed(0)
+    rows, moments = torch.arange(200), torch.tensor([[127.5], [74.0]])
+    noise = Images(torch.randint(256, (200, 32, 32), dtype=torch.uint8), rows % 2)
+    benchmark = VisionBenchmark([[ImageSamples(noise, rows, rows % 2, 0, moments)] * 3])
+    settings = {"network": "lenet", "epochs": 1, "conv_energy": 0.5, "energy": 0.01}
+    strategy = build("gpm", benchmark, **settings)
+    strategy.train(benchmark.train_stream[0])
+    (bases,) = (p.memories for p in strategy.plugins if isinstance(p, ProjectionPlugin))
+    # White noise spreads its energy evenly over a 5×5 window's 25 directions.
+    assert bases["conv1"].shape == (25, 13)
+    assert bases["dense1"].shape[1] == 1
 
 
 def test_joint_learns_all_tasks_in_one_network(digits):
