@@ -115,7 +115,7 @@ _METHODS = [
         "gpm",
         "Gradient projection memory",
         {"energy": 0.97, "conv_energy": 0.99},
-        {"lr": [0.002, 0.006], "energy": [0.8, 0.9, 0.97, 0.99]},
+        {"lr": [0.002, 0.006], "energy": [0.9, 0.97, 0.99]},
     ),
     _method(
         "hat",
