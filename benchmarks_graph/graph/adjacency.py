@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from avalanche_ext.core.devices import to_device
 from benchmarks_graph.graph.sparse import SparseMatrix
 
 __all__ = ["Adjacency", "edge_matrix"]
@@ -54,7 +55,7 @@ class Adjacency:
     def edge_index(self) -> Tensor:
         entries = self.matrix.tocoo()
         pairs = torch.from_numpy(np.stack([entries.col, entries.row]))
-        return pairs.to(self.device, torch.long)
+        return to_device(pairs.long(), self.device)
 
     @cached_property
     def plain(self) -> SparseMatrix:

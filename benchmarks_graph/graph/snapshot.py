@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from avalanche_ext.core.machine import gpu_sharers
+from avalanche_ext.core.devices import gpu_share, to_device
 from benchmarks_graph.graph.adjacency import Adjacency, edge_matrix
 from benchmarks_graph.graph.given import Given
 from benchmarks_graph.graph.pyg import as_data, given_of, host_features
@@ -89,7 +89,7 @@ class Snapshot:
         """The arguments of a backbone, made once for each device."""
         if device not in self._cache_inputs:
             x = (
-                torch.from_numpy(self.x).to(device)
+                to_device(torch.from_numpy(self.x), device)
                 if isinstance(self.x, np.ndarray)
                 else SparseMatrix(self.x, device)
             )
@@ -104,8 +104,7 @@ class Snapshot:
         if device.type != "cuda":
             return True
         floats = self.resident_floats + 2048 * self.num_nodes
-        memory = torch.cuda.get_device_properties(device).total_memory
-        return 4 * floats < memory / 2 / gpu_sharers(torch.cuda.device_count())
+        return 4 * floats < gpu_share(device) / 2
 
     def induced(self, nodes: np.ndarray) -> "Snapshot":
         """The graph of these nodes alone, in this order."""

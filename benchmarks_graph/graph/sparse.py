@@ -8,6 +8,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from avalanche_ext.core.devices import to_device
+
 __all__ = ["SparseMatrix", "to_scipy_csr", "to_torch_csr"]
 
 #: From this width on, a CPU multiplies two to three times faster by embedding_bag.
@@ -52,14 +54,14 @@ class SparseMatrix:
 
     @cached_property
     def tensor(self) -> Tensor:
-        return to_torch_csr(self.host).to(self.device)
+        return to_device(to_torch_csr(self.host), self.device)
 
     @cached_property
     def T(self) -> "SparseMatrix":
         return SparseMatrix(self.host.T.tocsr(), self.device)
 
     def to_dense(self) -> Tensor:
-        return torch.from_numpy(self.host.toarray()).to(self.device)
+        return to_device(torch.from_numpy(self.host.toarray()), self.device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense)

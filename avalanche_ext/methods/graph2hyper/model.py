@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.methods.graph2hyper.class_prototypes import (
     ClassPrototypes,
     GateInputs,
@@ -39,7 +40,7 @@ class _Encoded(NamedTuple):
     gate: GateInputs
 
     def select(self, rows: Tensor) -> "_Encoded":
-        rows = rows.to(self.z.device)
+        rows = to_device(rows, self.z.device)
         return _Encoded(self.z[:, rows].contiguous(), self.gate.select(rows))
 
 

@@ -11,6 +11,7 @@ from avalanche.models import DynamicModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from avalanche_ext.core.devices import on_host, to_device
 from avalanche_ext.core.experiences import complete
 from avalanche_ext.models.graph.backbones import Backbone
 from avalanche_ext.models.graph.cache import LastBatch
@@ -84,7 +85,7 @@ class GraphCursor(DynamicModule):
 
         :param in_whole: give one part, the whole current graph.
         """
-        graph, stage = self.graph, self.stage
+        graph, stage, nodes = self.graph, self.stage, on_host(nodes)
         assert graph is not None
         # A coming period is scored in its own graph, before its labels are learned.
         if self._follows_batch or (graph.is_timed and not self.training):
@@ -100,7 +101,7 @@ class GraphCursor(DynamicModule):
         if in_whole and parts:
             snapshot, members = graph.current(stage)
             positions = torch.cat([positions for _, positions, _ in parts])
-            rows = torch.searchsorted(torch.from_numpy(members), nodes.cpu()[positions])
+            rows = torch.searchsorted(torch.from_numpy(members), nodes[positions])
             return [(snapshot, positions, rows)]
         return parts
 
@@ -190,7 +191,7 @@ class NodeEncoder(nn.Module):
         # Our backbones never mix nodes that no edge joins, so they run task by task.
         parts = self.cursor.locate(nodes, in_whole=not self.is_ours)
         for snapshot, positions, rows in parts:
-            places.append(positions.to(device))
+            places.append(to_device(positions, device))
             outputs.append(self._rows(snapshot, rows, device))
         if not outputs:
             kind = next((p.dtype for p in self.parameters()), None)
@@ -198,7 +199,7 @@ class NodeEncoder(nn.Module):
                 len(nodes), self._width(), dtype=kind or torch.float
             ), has_arrived
         positions, output = torch.cat(places), torch.cat(outputs)
-        has_arrived[positions] = True
+        has_arrived.index_fill_(0, positions, True)
         result = output.new_zeros(len(nodes), output.shape[1])
         return result.index_copy(0, positions, output), has_arrived
 
@@ -236,7 +237,7 @@ class NodeEncoder(nn.Module):
             )
             snapshot, seeds = sample(rows.numpy(), fanouts)[:2]
             rows = torch.from_numpy(seeds)
-        return self.on(snapshot, device).index_select(0, rows.to(device))
+        return self.on(snapshot, device).index_select(0, to_device(rows, device))
 
 
 def _checked_fanouts(fanouts: Any, backbone: nn.Module) -> list[int | None]:
