@@ -1,7 +1,10 @@
 """The ``avalanche-ext`` command. It imports torch only once there is work for it."""
 
 import argparse
+import atexit
+import gc
 import logging
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -37,6 +40,8 @@ _DEMO = [
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = _parser().parse_args(argv)
+    if argv is None:
+        _prepare_process()
     logging.basicConfig(format="%(message)s")
     try:
         with insisting_on_ctrl_c(), plain_warnings():
@@ -51,6 +56,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             file=sys.stderr,
         )
         return 130
+
+
+def _prepare_process() -> None:
+    """Settings for a process that runs nothing but this command."""
+    # Threads that spin while they wait make a run several times slower on a busy
+    # machine. OpenMP reads this when torch is imported.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Python would otherwise go through all of torch's objects before it exits.
+    atexit.register(gc.freeze)
 
 
 def _parser() -> argparse.ArgumentParser:

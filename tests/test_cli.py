@@ -138,7 +138,7 @@ def test_tuning_reads_the_test_stream_only_for_the_winner(tmp_path, monkeypatch)
         return experience
 
     monkeypatch.setattr(StreamBenchmark, "_experience", watched)
-    monkeypatch.setattr("avalanche_ext.experiments.runner.save_checkpoint", print)
+    monkeypatch.setattr("avalanche_ext.experiments.checkpoints.save_checkpoint", print)
     write_folder(tmp_path / "shop", 4, range(4))
     text = (
         "run graph --data {} --out {} --strategy joint --tune --set hidden=8 epochs=9"

@@ -83,7 +83,9 @@ def test_an_example_runs_and_prints_its_accuracy(script, tmp_path, monkeypatch, 
         arguments = ["colours.npz"]
     monkeypatch.setattr("sys.argv", [script.name, *arguments])
     runpy.run_path(str(script), run_name="__main__")
-    assert re.search(r"\b(0\.[89]\d+|1\.00+|([89]\d|100)\.\d%)", capsys.readouterr().out)
+    assert re.search(
+        r"\b(0\.[89]\d+|1\.00+|([89]\d|100)\.\d%)", capsys.readouterr().out
+    )
 
 
 def test_the_api_reference_matches_the_docstrings():

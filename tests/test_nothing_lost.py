@@ -14,7 +14,7 @@ from torch import nn
 from avalanche_ext import HyperGKL
 from avalanche_ext.cli import main
 from avalanche_ext.compat import checkpoint
-from avalanche_ext.experiments import graph_streams, runner
+from avalanche_ext.experiments import checkpoints, graph_streams
 from avalanche_ext.experiments.results import find_results
 from avalanche_ext.models.vision import MLP
 from tests.release.record import write_month
@@ -97,14 +97,14 @@ def test_predict_overwrites_only_earlier_predictions():
 
 @pytest.mark.parametrize("damage", ["hole", "cut", "zeros"])
 def test_a_damaged_checkpoint_is_noticed(damage, monkeypatch, capsys):
-    save = runner.save_checkpoint
+    save = checkpoints.save_checkpoint
 
     def save_and_stop(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "save_checkpoint", save_and_stop)
+        patch.setattr(checkpoints, "save_checkpoint", save_and_stop)
         assert command(RUN) == 130
     (path,) = Path("runs").glob("*/checkpoint.pkl")
     raw = path.read_bytes()
@@ -166,7 +166,7 @@ def behind_another_error(*arguments):
 def test_ctrl_c_stops_the_grid_at_any_moment(press, monkeypatch, capsys):
     monkeypatch.setattr(checkpoint.checkpointing, "save_checkpoint", press)
     if press is in_a_finalizer:
-        monkeypatch.setattr(runner, "save_checkpoint", press)
+        monkeypatch.setattr(checkpoints, "save_checkpoint", press)
     assert command(f"{RUN} --seeds 0,1") == 130
     assert "Traceback" not in capsys.readouterr().err and find_results("runs") == []
 

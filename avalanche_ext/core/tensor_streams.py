@@ -1,8 +1,7 @@
 """Avalanche streams whose batches are cut from tensors."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from avalanche.benchmarks.scenarios import CLScenario, DatasetExperience, EagerCLStream
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from typing_extensions import Self
 
+from avalanche_ext.core.origin import Origin
 from avalanche_ext.core.shared_data import SharedData
 from avalanche_ext.core.task_kinds import IMAGE_CLASSES, TaskKind
 
@@ -167,18 +167,6 @@ def take(dataset: Any, rows: Tensor | None = None) -> list[Tensor]:
     if isinstance(dataset, BatchedDataset):
         return dataset.batch(rows)
     return default_collate([dataset[row] for row in rows.tolist()])
-
-
-class Origin(NamedTuple):
-    """How a benchmark was made, in the terms of the command line.
-
-    :param benchmark: the name that would build it again, if there is one.
-    """
-
-    benchmark: str | None = None
-    data: str | Path | None = None
-    seed: int = 0
-    protocol: Mapping[str, Any] = {}
 
 
 class StreamBenchmark(CLScenario):

@@ -5,15 +5,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import avalanche_ext
 from avalanche_ext.core.errors import naming_the_file
 from avalanche_ext.core.predictions import write_predictions, write_table
 from avalanche_ext.core.reading import Reading
 from avalanche_ext.core.storage import MANIFEST, saved_kind
 from avalanche_ext.core.table_files import table_files
 from avalanche_ext.experiments.fingerprints import data_files
-from avalanche_ext.methods.analytic.strategy import Analytic
-from avalanche_ext.methods.graph2hyper.strategy import Graph2Hyper
-from avalanche_ext.methods.graph2hyper.whole_graphs import WholeGraph2Hyper
+from avalanche_ext.methods.analytic.answers import SavedLearner
 from benchmarks_graph.readers import read_as
 from benchmarks_graph.readers.molecule_table import MoleculeTable
 
@@ -40,12 +39,19 @@ def predict_file(
     if backbone and is_analytic:
         raise ValueError("--backbone is for Graph2Hyper. This model has none.")
     own: dict[str, Any] = {"backbone": backbone} if backbone else {}
-    strategy = (Analytic if is_analytic else Graph2Hyper).load(model, **own)
+    # Only the other kinds import Avalanche, which takes longer than a small table.
+    strategy = (
+        SavedLearner(model)
+        if kind == "analytic"
+        else getattr(avalanche_ext, "Analytic" if is_analytic else "Graph2Hyper").load(
+            model, **own
+        )
+    )
     with warnings.catch_warnings(record=True) as notices:
         if kind.endswith("whole graphs"):
             if reading.named():
                 raise ValueError("--columns and --ignore are for tables of nodes.")
-            done = f"{_for_molecules(strategy, data, out):,} molecules"
+            done = f"{_for_molecules(strategy, data, out, not is_analytic):,} molecules"
         else:
             done = f"{_for_nodes(strategy, data, out, reading, top, novelty):,} nodes"
     for notice in notices:
@@ -63,7 +69,7 @@ def _for_nodes(
 ) -> int:
     files, is_analytic = (
         table_files(data) if data.is_dir() else {},
-        isinstance(strategy, Analytic),
+        isinstance(strategy, SavedLearner),
     )
     reading = reading.after(strategy._inputs.get("reading") if files else None)
     graph = read_as(
@@ -87,8 +93,8 @@ def _for_nodes(
     return graph.x.shape[0]
 
 
-def _for_molecules(strategy: Any, data: Path, out: Path) -> int:
-    table, has_heads = MoleculeTable(data), isinstance(strategy, WholeGraph2Hyper)
+def _for_molecules(strategy: Any, data: Path, out: Path, has_heads: bool) -> int:
+    table = MoleculeTable(data)
     columns: dict[Any, list] = {}
     if has_heads and strategy.is_binary:
         columns = strategy.predict(table.graphs).to_dict("list")

@@ -1,8 +1,6 @@
 """One run, from its last finished experience to its result."""
 
 import copy
-import logging
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
@@ -14,12 +12,12 @@ import torch
 from avalanche.training.determinism.rng_manager import RNGManager
 from filelock import FileLock
 
-from avalanche_ext.compat.checkpoint import maybe_load_checkpoint, save_checkpoint
 from avalanche_ext.compat.deprecation import without_deprecations
 from avalanche_ext.core import machine, user_code
 from avalanche_ext.core.python310 import chdir
 from avalanche_ext.core.storage import write_model
 from avalanche_ext.experiments.catalog import find_benchmark
+from avalanche_ext.experiments.checkpoints import Checkpoints
 from avalanche_ext.experiments.costs import Costs
 from avalanche_ext.experiments.discovery import find_method
 from avalanche_ext.experiments.fingerprints import fingerprint
@@ -46,8 +44,6 @@ __all__ = [
 
 CHECKPOINT = "checkpoint.pkl"
 _LIBRARIES = ["avalanche-ext", "avalanche-lib", "torch", "torch-geometric", "numpy"]
-
-_log = logging.getLogger(__name__)
 
 
 def execute(run: Run) -> dict[str, Any]:
@@ -181,8 +177,9 @@ def _forward_stream(run: Run, benchmark: Any) -> str | None:
 
 def _learn(run: Run, benchmark: Any, strategy: Any, resumes: bool) -> None:
     scored, valid = benchmark.streams[_stream(run)], benchmark.streams.get("valid")
-    steps, checkpoint = steps_of(strategy, benchmark), run.folder / CHECKPOINT
-    done = _resume(strategy, checkpoint) if resumes else 0
+    steps = steps_of(strategy, benchmark)
+    checkpoints = Checkpoints(run.folder / CHECKPOINT)
+    done = checkpoints.resume(strategy) if resumes else 0
     scorer, epochs = scorer_of(strategy), strategy.train_epochs
     # Other threads would round differently. The first release's checkpoints had one.
     threads = (run.settings["threads"] or 1) if done else torch.get_num_threads()
@@ -206,7 +203,8 @@ def _learn(run: Run, benchmark: Any, strategy: Any, resumes: bool) -> None:
             # Loggers hold open files, and the path of a folder that may move.
             scorer.loggers = []
             scorer.reset_last_metrics()
-            resumes = resumes and _try_checkpoint(strategy, checkpoint)
+            if resumes:
+                checkpoints.write_if_due(strategy)
 
 
 def _spare_learner(
@@ -229,28 +227,6 @@ def _last_task_alone(run: Run, benchmark: Any, strategy: Any) -> float:
     strategy.train(benchmark.train_stream[-1], eval_streams=[[valid]])
     strategy.eval(benchmark.streams[_stream(run)][-1])
     return scorer_of(strategy).metrics[0].average_accuracy(_stream(run))
-
-
-def _try_checkpoint(strategy: Any, path: Path) -> bool:
-    try:
-        save_checkpoint(strategy, path)
-    except (pickle.PicklingError, TypeError) as error:
-        _log.warning(
-            "%s goes on without checkpoints, so it cannot resume: %s.",
-            path.parent.name,
-            error,
-        )
-        return False
-    return True
-
-
-def _resume(strategy: Any, checkpoint: Path) -> int:
-    _, done = maybe_load_checkpoint(strategy, checkpoint, map_location=strategy.device)
-    if done:
-        _log.warning(
-            "Resuming %s after %d experience(s).", checkpoint.parent.name, done
-        )
-    return done
 
 
 def _save_model(run: Run, strategy: Any) -> None:

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 
 from avalanche_ext.core.reading import Reading
 from avalanche_ext.core.shared_data import digest_of
@@ -39,6 +37,7 @@ class NodeTable:
     #: A digest of the ``x`` that it was read with.
     x_digest: str = ""
     _cache_embedded: dict[Any, np.ndarray] = field(default_factory=dict)
+    _cache_counts: dict[Any, sp.csr_array] = field(default_factory=dict)
 
     @property
     def number_names(self) -> list[str]:
@@ -72,6 +71,8 @@ class NodeTable:
             )
             names += [f"embedding {k}" for k in range(blocks[-1].shape[1])]
         if rest := [name for name in self.words if name not in texts]:
+            from sklearn.preprocessing import normalize  # Slow to import.
+
             parts = (hashed(n, self.kinds[n], self.words[n], _HASHED) for n in rest)
             blocks.append(normalize(sum(map(normalize, parts))))
             names += [f"word {k}" for k in range(_HASHED)]
@@ -79,6 +80,13 @@ class NodeTable:
         if not names:
             return np.ones((len(self.ids), 1), dtype=np.float32), ["constant"]
         return np.hstack(blocks) if len(blocks) > 1 else blocks[0], names
+
+    def counts(self, column: str, name: str, kind: str, width: int) -> sp.csr_array:
+        """:func:`hashed` of a column of words, under a model's name and kind for it."""
+        key = column, name, kind, width
+        if key not in self._cache_counts:
+            self._cache_counts[key] = hashed(name, kind, self.words[column], width)
+        return self._cache_counts[key]
 
     def embedded(self, model: str, columns: Iterable[Sequence[str]]) -> np.ndarray:
         """``[N, width]``, this sentence model's unit vector for each row's texts."""
@@ -103,6 +111,8 @@ class NodeTable:
 
 def hashed(name: str, kind: str, cells: Sequence[str], width: int) -> sp.csr_array:
     """``[N, width]``: 1 for a cell's category, or 1 + ln(count) for each word."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import.
+
     options: dict[str, Any] = {"token_pattern": r"(?u)\b\w+\b", "stop_words": "english"}
     if kind == "category":
         # A spreadsheet drops the leading zeros of codes.

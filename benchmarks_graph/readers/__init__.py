@@ -12,9 +12,9 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
+from avalanche_ext.core.origin import Origin
 from avalanche_ext.core.reading import Reading
 from avalanche_ext.core.table_files import table_files
-from avalanche_ext.core.tensor_streams import Origin
 from benchmarks_graph.graph.node_table import x_digest
 from benchmarks_graph.graph.sparse import to_torch_csr
 from benchmarks_graph.readers.arrays import GraphArrays

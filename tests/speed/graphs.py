@@ -13,7 +13,7 @@ from avalanche_ext.evaluation import continual_metrics
 from avalanche_ext.plugins.graph_experience import labelled_nodes
 from benchmarks_graph import node_benchmark, read_graph
 from tests.speed import reference
-from tests.speed.full_size import measure_apart
+from tests.speed.processes import stream
 
 
 def silent():
@@ -104,9 +104,9 @@ def built_ins(data, epochs=10):
 def scaling():
     for routing in ("pooled", "node"):
         small, large = (
-            measure_apart("arxiv", routing, scale, tasks=4) for scale in (0.1, 1.0)
+            stream("arxiv", routing, scale=scale, tasks=4) for scale in (0.1, 1.0)
         )
-        for cost, label in [("seconds", "time"), ("added_mb", "memory")]:
+        for cost, label in [("seconds", "time"), ("added_gb", "memory")]:
             ratio = large[cost] / small[cost]
             name = f"Graph2Hyper, {routing}: {label} at ten times the nodes and edges"
             yield name, ratio, "at most 12", ratio <= 12

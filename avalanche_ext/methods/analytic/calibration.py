@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 __all__ = ["calibrated", "fit_calibration"]
@@ -43,6 +42,8 @@ def fit_calibration(
 
 
 def _likeliest(inputs: Tensor, classes: Tensor, shares: Tensor) -> list[float]:
+    from scipy.optimize import minimize  # Slow to import, and only training needs it.
+
     # As in Platt scaling: n answers without an error prove no more than (n + 1) / (n +
     # 2).
     doubt = 1 / (len(classes) + 2)

@@ -8,7 +8,6 @@ import numpy as np
 import psutil
 import scipy.sparse as sp
 import torch
-from sklearn.preprocessing import normalize as unit_rows
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -27,12 +26,14 @@ class Views(NamedTuple):
     """What a graph's nodes are and what surrounds them, before the random map.
 
     :param is_projected: whether ``own`` and ``around`` have been through it already.
+    :param nodes: in views of a part of the graph, the node that each row is for.
     """
 
     own: Tensor | None
     around: Tensor | None
     is_projected: bool
     numbers: Tensor | None
+    nodes: Tensor | None = None
 
 
 class NodeFeatures(nn.Module):
@@ -99,10 +100,18 @@ class NodeFeatures(nn.Module):
             # What at most one node has tells little, and crowds out the rest.
             rarity.copy_(torch.from_numpy(np.where(uses <= 1, 0.5, 1) * weights**0.5))
 
-    def views(self, inputs: Inputs, smoothing: sp.csr_array) -> Views:
-        """Prepare a graph. ``smoothing`` is its Â."""
-        matrix, own, around, numbers = SparseMatrix(smoothing), None, None, None
-        wide = inputs.wide
+    def views(
+        self, inputs: Inputs, smoothing: sp.csr_array, rows: Tensor | None = None
+    ) -> Views:
+        """Prepare a graph, or only these of its nodes. ``smoothing`` is its Â."""
+        hops, near, nodes = [smoothing] * self.steps, smoothing, None
+        kept: Any = slice(None)
+        if rows is not None:
+            nodes = rows.unique()
+            hops, heard = _hops_to(nodes.numpy(), smoothing, self.steps)
+            inputs, near = inputs[heard], smoothing[nodes.numpy()][:, heard]
+            kept = np.searchsorted(heard, nodes.numpy())
+        own, around, numbers, wide = None, None, None, inputs.wide
         is_narrow = (
             not inputs.words
             and isinstance(wide, np.ndarray)
@@ -110,14 +119,15 @@ class NodeFeatures(nn.Module):
         )
         if self.projected_size:
             self._require_memory(
-                smoothing.shape[0],
+                len(inputs.numbers),
                 self.scaler.scale.numel() if is_narrow else self.projected_size,
             )
-            own = around = torch.from_numpy(
+            around = torch.from_numpy(
                 self.scaler(self._filled(wide)) if is_narrow else self._project(inputs)
             )
-            for _ in range(self.steps):
-                around = matrix @ around
+            own = around[kept]
+            for hop in hops:
+                around = SparseMatrix(hop) @ around
         if len(self.centre):
             with np.errstate(over="ignore"):
                 scaled = (
@@ -128,14 +138,15 @@ class NodeFeatures(nn.Module):
             is_known = (~np.isnan(values)).astype(np.float32)
             values = np.nan_to_num(values)
             means = (
-                (smoothing @ values) / (smoothing @ is_known).clip(min=1e-6)
+                (near @ values) / (near @ is_known).clip(min=1e-6)
                 if self.steps
-                else values
+                else values[kept]
             )
+            values, is_known = values[kept], is_known[kept]
             numbers = torch.from_numpy(
                 np.hstack([np.where(is_known, values, means), means, 1 - is_known])
             )
-        return Views(own, around, not is_narrow, numbers)
+        return Views(own, around, not is_narrow, numbers, nodes)
 
     def forward(self, views: Views, rows: Tensor) -> Iterator[Tensor]:
         """These nodes' vectors, a few thousand at a time."""
@@ -145,6 +156,8 @@ class NodeFeatures(nn.Module):
             if views.is_projected
             else torch.from_numpy(self._dense_signs()).to(device)
         )
+        if views.nodes is not None:
+            rows = torch.searchsorted(views.nodes, rows)
         for chunk in rows.split(_ROWS_AT_ONCE):
             blocks = []
             if views.own is not None and views.around is not None:
@@ -168,6 +181,8 @@ class NodeFeatures(nn.Module):
         return wide
 
     def _project(self, inputs: Inputs) -> np.ndarray:
+        from sklearn.preprocessing import normalize as unit_rows  # Slow to import.
+
         parts = []
         if inputs.wide is not None:
             x = self.scaler(self._filled(inputs.wide))
@@ -228,6 +243,18 @@ class NodeFeatures(nn.Module):
                 f"{num_nodes:,} nodes, and {free / 2**30:.1f} GB is free. Lower its "
                 "size."
             )
+
+
+def _hops_to(
+    nodes: np.ndarray, smoothing: sp.csr_array, steps: int
+) -> tuple[list[sp.csr_array], np.ndarray]:
+    """The blocks of Â that carry messages to these nodes, and the nodes that send."""
+    hops: list[sp.csr_array] = []
+    for _ in range(steps):
+        rows = smoothing[nodes]
+        nodes = np.unique(rows.indices)
+        hops.insert(0, rows[:, nodes])
+    return hops, nodes
 
 
 def _draw_waves(columns: int, count: int) -> Tensor:

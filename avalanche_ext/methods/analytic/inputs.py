@@ -126,7 +126,12 @@ class Schema:
             else:
                 _require_numbers(table, str(theirs), self.kinds[name])
                 positions.append(place[str(theirs)])
-        counts = [hashed(n, self.kinds[n], cells, HASHED) for n, cells in words.items()]
+        counts = [
+            table.counts(str(own[name]), name, self.kinds[name], HASHED)
+            if own[name] in table.words
+            else hashed(name, self.kinds[name], cells, HASHED)
+            for name, cells in words.items()
+        ]
         embedded = self.embeddings and table.embedded(
             self.embeddings[0], _texts(self.kinds, words)
         )

@@ -16,8 +16,15 @@ _HALF_SURE = 0.03
 
 def propagate_labels(smoothing: sp.csr_array, labels: Tensor, classes: int) -> Tensor:
     """``[N, classes]`` after 20 steps of ``F ← 0.8 Â F + 0.2 Y``. -1 is no label."""
-    seeds = torch.nn.functional.one_hot(labels + 1, classes + 1)[:, 1:] * (1 - _DECAY)
-    matrix, spread = SparseMatrix(smoothing), seeds
+    return _spread(SparseMatrix(smoothing), _one_hot(labels, classes))
+
+
+def _one_hot(labels: Tensor, classes: int) -> Tensor:
+    return torch.nn.functional.one_hot(labels + 1, classes + 1)[:, 1:].float()
+
+
+def _spread(matrix: SparseMatrix, values: Tensor) -> Tensor:
+    spread = seeds = values * (1 - _DECAY)
     for _ in range(_STEPS):
         spread = seeds.add(matrix @ spread, alpha=_DECAY)
     return spread
@@ -36,12 +43,21 @@ def label_evidence(
         return evidence
     drawn = np.random.PCG64(0).random_raw(len(labels)) % _FOLDS
     folds = torch.from_numpy(drawn.astype(np.int64)).masked_fill(labels < 0, _FOLDS)
-    for fold in folds[rows].unique().tolist():
-        is_asked = folds[rows] == fold
-        spread = propagate_labels(
-            smoothing, labels.masked_fill(folds == fold, -1), classes
-        )
-        evidence[is_asked] = spread[rows[is_asked]]
+    matrix, asked = SparseMatrix(smoothing), folds[rows].unique().tolist()
+    if len(rows) < len(asked) * classes:
+        # For few nodes, it costs less to find how much each hears of every other.
+        listeners = torch.zeros(len(labels), len(rows)).scatter_(0, rows[None], 1.0)
+        heard = _spread(matrix.T, listeners) * (folds[:, None] != folds[rows])
+        evidence = heard.T @ _one_hot(labels, classes)
+    else:
+        for fold in asked:
+            is_asked, others = (
+                folds[rows] == fold,
+                labels.masked_fill(folds == fold, -1),
+            )
+            evidence[is_asked] = _spread(matrix, _one_hot(others, classes))[
+                rows[is_asked]
+            ]
     return evidence / (evidence.sum(dim=1, keepdim=True) + _HALF_SURE)
 
 
@@ -58,7 +74,7 @@ def label_trend(
     reach = max(50, len(known) // 20)
     if len(known) < 2 * reach:
         return torch.zeros(len(rows), classes)
-    one_hot = torch.nn.functional.one_hot(labels + 1, classes + 1)[:, 1:].float()
+    one_hot = _one_hot(labels, classes)
     sums = torch.cat([torch.zeros(1, classes), one_hot[known].cumsum(dim=0)])
     ordered = times[known]
     middle = (

@@ -97,12 +97,20 @@ class Learner(Resizable):
         )
 
     def scene(
-        self, inputs: Inputs, smoothing: sp.csr_array, times: np.ndarray | None
+        self,
+        inputs: Inputs,
+        smoothing: sp.csr_array,
+        times: np.ndarray | None,
+        rows: Tensor | None = None,
     ) -> Scene:
-        """Prepare a graph. The first one also gives the columns their scales."""
+        """Prepare a graph. The first one also gives the columns their scales.
+
+        :param rows: the only nodes that it will be asked about, if they are known.
+        """
         if not self.names:
             self.features.fit(inputs)
-        return Scene(inputs, self.features.views(inputs, smoothing), smoothing, times)
+        views = self.features.views(inputs, smoothing, rows)
+        return Scene(inputs, views, smoothing, times)
 
     def numbers(self, names: Sequence[ClassName]) -> Tensor:
         """The number of each of these classes, or -1 for one that is not known."""

@@ -63,6 +63,14 @@ class Month:
 
     @cached_property
     def scene(self) -> Scene:
+        return self._scene(None)
+
+    def scene_around(self, rows: Tensor) -> Scene:
+        """A scene that serves these nodes, at less cost if they are few."""
+        is_whole = "scene" in vars(self) or 2 * len(rows) > len(self.ids)
+        return self.scene if is_whole else self._scene(rows)
+
+    def _scene(self, rows: Tensor | None) -> Scene:
         times = (
             np.asarray(self.data.time, dtype=float).ravel()
             if "time" in self.data
@@ -72,6 +80,7 @@ class Month:
             self.inputs,
             self.smoothing,
             np.asarray(times) if len(times) == len(self.ids) else None,
+            rows,
         )
 
     @property
@@ -208,7 +217,7 @@ class Month:
         position = {str(name): number for number, name in enumerate(names)}
         by_spelling = {spelling_key(str(n)): n for n in (*self.aliases, *names)}
         numbers = torch.full((len(own) + 1,), -1)
-        for label in sorted(set(labels.tolist()) - {-1}):
+        for label in sorted(set(np.unique(labels).tolist()) - {-1}):
             name: ClassName | None = own[label]
             twin = by_spelling.get(spelling_key(str(name)), name)
             if str(name) not in (*position, *self.aliases, str(twin)):

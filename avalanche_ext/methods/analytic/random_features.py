@@ -1,6 +1,8 @@
 """A fixed random map from a node and its neighbourhood to a long vector."""
 
+import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import psutil
@@ -99,8 +101,17 @@ class RandomFeatures(nn.Module):
             )
 
     def _signs(self) -> Tensor:
-        # NumPy promises this bit stream for every release, so R is never stored.
-        count = self.shape[0] * self.shape[1]
-        words = np.random.PCG64(int(self.seed)).random_raw(count // 64 + 1)
-        bits = np.unpackbits(words.astype("<u8").view(np.uint8), count=count)
-        return torch.from_numpy(bits).view(self.shape).float().sub_(0.5)
+        draw = _kept_signs if self._is_narrow else _draw_signs
+        return draw(int(self.seed), tuple(self.shape))
+
+
+def _draw_signs(seed: int, shape: tuple[int, ...]) -> Tensor:
+    # NumPy promises this bit stream for every release, so R is never stored.
+    count = math.prod(shape)
+    words = np.random.PCG64(seed).random_raw(count // 64 + 1)
+    bits = np.unpackbits(words.astype("<u8").view(np.uint8), count=count)
+    return torch.from_numpy(bits).view(shape).float().sub_(0.5)
+
+
+#: A narrow R is small, and every batch reads it.
+_kept_signs = lru_cache(maxsize=1)(_draw_signs)

@@ -12,9 +12,10 @@ import torch
 from avalanche.core import BasePlugin
 from typing_extensions import Self
 
-from avalanche_ext.core.options import Size, checked, takes
+from avalanche_ext.core.options import takes
 from avalanche_ext.core.reading import Reading
-from avalanche_ext.core.storage import read_model, saved_kind, write_model
+from avalanche_ext.core.storage import saved_kind, write_model
+from avalanche_ext.methods.analytic.answers import SavedLearner, answers_for
 from avalanche_ext.methods.analytic.class_report import class_report
 from avalanche_ext.methods.analytic.inputs import Schema
 from avalanche_ext.methods.analytic.learner import Learner
@@ -26,7 +27,7 @@ from avalanche_ext.methods.analytic.whole_graphs import WholeGraphAnalytic
 from avalanche_ext.models.graph.class_book import ClassBook
 from benchmarks_graph.graph.graph_set import GraphSet
 from benchmarks_graph.graph.node_table import table_of
-from benchmarks_graph.graph.pyg import as_data, selected_nodes
+from benchmarks_graph.graph.pyg import as_data
 from benchmarks_graph.graph.snapshot import Snapshot
 from benchmarks_graph.graph.stages import ClassName, Graph
 from benchmarks_graph.readers import read_as
@@ -97,7 +98,6 @@ class Analytic(SummingTemplate):
         self._fit(month)
         return self
 
-    @torch.no_grad()
     def answers(self, data: Any, nodes: Any = None, *, top: int = 1) -> pd.DataFrame:
         """Each node's ``id``, ``label``, ``confidence``, ``unknown`` and ``novelty``.
 
@@ -110,30 +110,7 @@ class Analytic(SummingTemplate):
             and so on.
         """
         self._require_trained("predict")
-        top, month, learner = (
-            checked("top", Size, top),
-            self.month(data),
-            self.model.learner,
-        )
-        rows = selected_nodes(nodes, len(month.ids))
-        known = None if self.options.known_labels is False else month.known_labels
-        shares = learner.logits(month.scene, rows, known).softmax(dim=1).cpu()
-        novelty = learner.novelty(month.scene, rows).cpu()
-        shares, classes = (shares / novelty.clamp(min=1)[:, None]).topk(
-            min(top, shares.shape[1])
-        )
-        likely, labels = torch.full_like(month.given, -1), month.known_labels[rows]
-        likely[rows] = torch.where(labels >= 0, labels, classes[:, 0])
-        month.warn_of_columns(likely)
-        columns: dict[str, Any] = {"id": [month.ids[row] for row in rows.tolist()]}
-        for rank in range(shares.shape[1]):
-            suffix = f"_{rank + 1}" if rank else ""
-            columns[f"label{suffix}"] = [
-                learner.names[c] for c in classes[:, rank].tolist()
-            ]
-            columns[f"confidence{suffix}"] = shares[:, rank].numpy()
-            columns.setdefault("unknown", (novelty > 1).numpy())
-        return pd.DataFrame({**columns, "novelty": novelty.numpy()})
+        return answers_for(self.month(data), nodes, top, self.options)
 
     def predict(
         self, data: Any, nodes: Any = None, *, return_confidence: bool = False
@@ -226,14 +203,11 @@ class Analytic(SummingTemplate):
             return WholeGraphAnalytic.load(folder, graph, **kwargs)
         if isinstance(graph, GraphSet):
             raise ValueError("This model classifies nodes, and not whole graphs.")
-        config, tensors = read_model(folder, NODES)
         changes, kwargs = AnalyticOptions.separate(kwargs)
-        options = AnalyticOptions(**config["options"]).continued(changes)
-        strategy = cls(graph=graph, **options.as_arguments(), **kwargs)
-        strategy._adopt(Schema(**config["schema"]))
-        strategy.model.learner.load_state_dict(tensors)
-        strategy.model.learner.names = config["classes"]
-        strategy._aliases, strategy._inputs = config["aliases"], config["inputs"]
+        saved = SavedLearner(folder, **changes)
+        strategy = cls(graph=graph, **saved.options.as_arguments(), **kwargs)
+        strategy.model.learner = saved.learner().to(strategy.device)
+        strategy._aliases, strategy._inputs = saved._aliases, saved._inputs
         if graph is not None:
             strategy.model.mark_learned()
         return strategy

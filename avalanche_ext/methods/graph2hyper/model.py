@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from avalanche_ext.core.devices import to_device
+from avalanche_ext.core.settled import TaskParts
 from avalanche_ext.methods.graph2hyper.class_prototypes import (
     ClassPrototypes,
     GateInputs,
@@ -88,7 +89,7 @@ class Graph2HyperModel(PerTaskModel):
             parameter.requires_grad = False
         self.encoder: Any = backbone
         self.hypernetwork = HeadHypernetwork(encoding_size, code_size, embedding_size)
-        self.class_prototypes = nn.ModuleList()
+        self.class_prototypes = TaskParts()
         self._gate = gate
         self._gate_steps = propagation_steps if gate == "propagated" else 0
         self._bias = bias

@@ -10,9 +10,10 @@ from avalanche.models import DynamicModule
 from torch import Tensor
 
 from avalanche_ext.core.experiences import complete, is_piece
+from avalanche_ext.core.settled import Settled
 from avalanche_ext.models.graph.cache import SnapshotCache
 from avalanche_ext.models.graph.class_book import ClassBook, names_in
-from avalanche_ext.models.graph.logits import MASKED, for_evaluation
+from avalanche_ext.models.graph.logits import for_evaluation
 from avalanche_ext.models.graph.node_encoder import GraphCursor
 from benchmarks_graph.graph.snapshot import Snapshot
 from benchmarks_graph.graph.stages import ClassName
@@ -20,7 +21,7 @@ from benchmarks_graph.graph.stages import ClassName
 __all__ = ["PerTaskModel", "require_one_task"]
 
 
-class PerTaskModel(DynamicModule):
+class PerTaskModel(Settled, DynamicModule):
     """Answers a batch of node ids with one task's classifier.
 
     That is the task being learned, or the one given in task-IL. In class-IL it is
@@ -94,13 +95,15 @@ class PerTaskModel(DynamicModule):
     def forward(self, nodes: Tensor) -> Tensor:
         graph, task = self.cursor.graph, self._answering_task()
         assert graph is not None
-        parts = self.cursor.locate(nodes)
         if task is None:
-            return for_evaluation(
-                torch.full((len(nodes), graph.num_classes), MASKED, device=nodes.device)
+            # What for_evaluation makes of logits that rule every class out.
+            unanswered = torch.full(
+                (len(nodes), graph.num_classes), -1.0, device=nodes.device
             )
+            return torch.nn.functional.pad(unanswered, (0, 1))
         own = self.classes.tasks[task]
         if self.training:
+            parts = self.cursor.locate(nodes)
             self._require_latest(nodes)
             ((snapshot, _, rows),) = parts
             logits = self.task_logits(snapshot, task, rows)

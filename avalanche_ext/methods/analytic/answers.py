@@ -1,0 +1,72 @@
+"""A learner's answers for a graph. Nothing here imports Avalanche, which is slow."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from avalanche_ext.core.options import Size, checked
+from avalanche_ext.core.storage import read_model
+from avalanche_ext.methods.analytic.inputs import Schema
+from avalanche_ext.methods.analytic.learner import Learner
+from avalanche_ext.methods.analytic.months import Month
+from avalanche_ext.methods.analytic.options import NODES, AnalyticOptions
+from benchmarks_graph.graph.pyg import selected_nodes
+
+__all__ = ["SavedLearner", "answers_for"]
+
+
+@torch.no_grad()
+def answers_for(
+    month: Month, nodes: Any, top: int, options: AnalyticOptions
+) -> pd.DataFrame:
+    """See :meth:`Analytic.answers`."""
+    top, learner = checked("top", Size, top), month.learner
+    rows = selected_nodes(nodes, len(month.ids))
+    known = None if options.known_labels is False else month.known_labels
+    scene = month.scene_around(rows)
+    shares = learner.logits(scene, rows, known).softmax(dim=1).cpu()
+    novelty = learner.novelty(scene, rows).cpu()
+    shares, classes = (shares / novelty.clamp(min=1)[:, None]).topk(
+        min(top, shares.shape[1])
+    )
+    likely, labels = torch.full_like(month.given, -1), month.known_labels[rows]
+    likely[rows] = torch.where(labels >= 0, labels, classes[:, 0])
+    month.warn_of_columns(likely)
+    columns: dict[str, Any] = {"id": [month.ids[row] for row in rows.tolist()]}
+    for rank in range(shares.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        columns[f"label{suffix}"] = [
+            learner.names[c] for c in classes[:, rank].tolist()
+        ]
+        columns[f"confidence{suffix}"] = shares[:, rank].numpy()
+        columns.setdefault("unknown", (novelty > 1).numpy())
+    return pd.DataFrame({**columns, "novelty": novelty.numpy()})
+
+
+class SavedLearner:
+    """A saved model of nodes, without a strategy around it.
+
+    :param changes: options that differ from the saved ones.
+    """
+
+    def __init__(self, folder: str | Path, **changes: Any) -> None:
+        config, self._tensors = read_model(folder, NODES)
+        self.options = AnalyticOptions(**config["options"]).continued(changes)
+        self._aliases, self._inputs = config["aliases"], config["inputs"]
+        self._schema, self._names = Schema(**config["schema"]), config["classes"]
+
+    def learner(self) -> Learner:
+        options = self.options
+        learner = Learner(
+            self._schema, options.size, options.propagation_steps, options.ridge
+        )
+        learner.load_state_dict(self._tensors)
+        learner.names = list(self._names)
+        return learner
+
+    def answers(self, data: Any, *, top: int = 1) -> pd.DataFrame:
+        """Those of :meth:`Analytic.answers`, for all nodes."""
+        month = Month(self.learner(), data, self._aliases)
+        return answers_for(month, None, top, self.options)
