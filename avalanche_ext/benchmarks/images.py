@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avalanche_ext.core.devices import resident, to_device
 from avalanche_ext.core.shared_data import SharedData
 from avalanche_ext.core.tensor_streams import Samples
 
@@ -43,6 +44,16 @@ class Images(SharedData):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def on(self, device: torch.device) -> Tensor | None:
+        """The pixels, if ``device`` is a GPU with room to keep them."""
+
+        def send() -> Tensor:
+            # torch warns of an array that it cannot write to.
+            pixels = np.require(self.pixels, requirements="W")
+            return to_device(torch.from_numpy(pixels), device)
+
+        return resident(self, self.pixels.nbytes, device, send)
 
 
 class ImageSamples(Samples):
@@ -85,6 +96,18 @@ class ImageSamples(Samples):
         batch -= mean
         batch /= deviation
         return torch.from_numpy(batch)
+
+    def resident_inputs(self, rows: Tensor, device: torch.device) -> Tensor | None:
+        pixels = self.images.on(device)
+        if pixels is None:
+            return None
+        batch = pixels[to_device(self.rows[rows], device)]
+        if self.permutation is not None:
+            order = to_device(self.permutation, device)
+            batch = batch.flatten(1, 2)[:, order].view_as(batch)
+        mean, deviation = to_device(self.moments, device)[:, :, None, None]
+        batch = batch.permute(0, 3, 1, 2).contiguous().float()
+        return batch.sub_(mean).div_(deviation)
 
 
 def read_npz(path: str | Path, parts: Sequence[str]) -> list[Images]:

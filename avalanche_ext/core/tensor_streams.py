@@ -14,11 +14,14 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from typing_extensions import Self
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.core.origin import Origin
 from avalanche_ext.core.shared_data import SharedData
 from avalanche_ext.core.task_kinds import IMAGE_CLASSES, TaskKind
 
-__all__ = ["BatchedDataset", "Origin", "Samples", "StreamBenchmark", "take"]
+__all__ = ["BatchedDataset", "Origin", "Samples", "StreamBenchmark", "sent", "take"]
+
+_HOST = torch.device("cpu")
 
 
 class Samples(SharedData):
@@ -42,6 +45,10 @@ class Samples(SharedData):
     def inputs(self, rows: Tensor) -> Tensor:
         """``[len(rows), ...]``, the inputs of these samples."""
         raise NotImplementedError
+
+    def resident_inputs(self, rows: Tensor, device: torch.device) -> Tensor | None:
+        """The same inputs, if they can be cut from data that ``device`` keeps."""
+        return None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -116,22 +123,26 @@ class BatchedDataset(TaskAwareSupervisedClassificationDataset):
     def is_batched(self) -> bool:
         return bool(self._sources)
 
-    def batch(self, positions: Tensor) -> list[Tensor]:
+    def batch(self, positions: Tensor, device: torch.device = _HOST) -> list[Tensor]:
         """Inputs, labels and task labels of the samples at ``positions``."""
+        columns = self._columns(positions, device)
+        return columns if device == _HOST else sent(columns, device)
+
+    def _columns(self, positions: Tensor, device: torch.device) -> list[Tensor]:
         if not self.is_batched:
             return default_collate([self[position] for position in positions.tolist()])
         rows = positions if self._rows is None else self._rows[positions]
         if len(self._sources) == 1:
-            return _cut(self._sources[0], rows)
+            return _cut(self._sources[0], rows, device)
         pieces, places = [], []
         for source in self._sources:
             place = ((rows >= 0) & (rows < len(source))).nonzero().flatten()
             if len(place):
-                pieces.append(_cut(source, rows[place]))
+                pieces.append(_cut(source, rows[place], device))
                 places.append(place)
             rows = rows - len(source)
         order = torch.cat(places).argsort()
-        return [torch.cat(column)[order] for column in zip(*pieces, strict=True)]
+        return [_joined(column, order) for column in zip(*pieces, strict=True)]
 
     def replace_current_transform_group(self, transform: Any) -> Self:
         return _unbatched(super().replace_current_transform_group(transform))
@@ -151,9 +162,17 @@ def _joinable(dataset: Any) -> Any:
     return dataset
 
 
-def _cut(samples: Samples, rows: Tensor) -> list[Tensor]:
-    tasks = torch.full_like(rows, samples.task_label)
-    return [samples.inputs(rows), samples.labels[rows], tasks]
+def _cut(samples: Samples, rows: Tensor, device: torch.device) -> list[Tensor]:
+    inputs = None if device == _HOST else samples.resident_inputs(rows, device)
+    inputs = samples.inputs(rows) if inputs is None else inputs
+    return [inputs, samples.labels[rows], torch.full_like(rows, samples.task_label)]
+
+
+def _joined(parts: Sequence[Tensor], order: Tensor) -> Tensor:
+    """The parts as one in this order, on the GPU if any of them is there."""
+    device = next((part.device for part in parts if part.is_cuda), _HOST)
+    whole = torch.cat([to_device(part, device) for part in parts])
+    return whole[to_device(order, device)]
 
 
 def _unbatched(dataset: Any) -> Any:
@@ -161,12 +180,19 @@ def _unbatched(dataset: Any) -> Any:
     return dataset
 
 
-def take(dataset: Any, rows: Tensor | None = None) -> list[Tensor]:
+def take(
+    dataset: Any, rows: Tensor | None = None, device: torch.device = _HOST
+) -> list[Tensor]:
     """The batch of these rows, or of all, from any Avalanche data set."""
     rows = torch.arange(len(dataset)) if rows is None else rows
     if isinstance(dataset, BatchedDataset):
-        return dataset.batch(rows)
-    return default_collate([dataset[row] for row in rows.tolist()])
+        return dataset.batch(rows, device)
+    return sent(default_collate([dataset[row] for row in rows.tolist()]), device)
+
+
+def sent(batch: Sequence[Any], device: torch.device) -> list[Any]:
+    """The batch, with each of its tensors on ``device``."""
+    return [to_device(c, device) if isinstance(c, Tensor) else c for c in batch]
 
 
 class StreamBenchmark(CLScenario):

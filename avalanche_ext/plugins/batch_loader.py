@@ -12,7 +12,7 @@ from avalanche.benchmarks.utils.data_loader import (
 from torch import Tensor
 
 from avalanche_ext.core.experiences import complete
-from avalanche_ext.core.tensor_streams import BatchedDataset, take
+from avalanche_ext.core.tensor_streams import BatchedDataset, sent, take
 from avalanche_ext.plugins.base import MethodPlugin, Strategy, Turn
 from benchmarks_graph.graph.graph_set import GraphSet
 
@@ -20,7 +20,12 @@ __all__ = ["BatchLoader", "BatchLoaderPlugin"]
 
 
 class BatchLoader:
-    """Iterates over a :class:`BatchedDataset`. Only shuffling draws random numbers."""
+    """Iterates over a :class:`BatchedDataset`. Only shuffling draws random numbers.
+
+    :param device: where the batches arrive.
+    """
+
+    device = torch.device("cpu")
 
     def __init__(
         self,
@@ -28,7 +33,9 @@ class BatchLoader:
         batch_size: int,
         shuffle: bool = False,
         drop_last: bool = False,
+        device: torch.device | str = "cpu",
     ) -> None:
+        self.device = torch.device(device)
         self.dataset = dataset
         self.batch_size = batch_size
         self.shuffle = shuffle
@@ -44,7 +51,7 @@ class BatchLoader:
         shuffle = self.shuffle and self._size > self.batch_size
         order = torch.randperm(self._size) if shuffle else torch.arange(self._size)
         for positions in order.split(self.batch_size)[: len(self)]:
-            yield self.dataset.batch(positions)
+            yield self.dataset.batch(positions, self.device)
 
 
 class _GraphLoader(BatchLoader):
@@ -63,7 +70,21 @@ class _GraphLoader(BatchLoader):
         batch_of = places[self._graph_of] // self.batch_size
         order = batch_of.argsort(stable=True)
         for positions in order.split(batch_of.bincount().tolist())[: len(self)]:
-            yield [column[positions] for column in self._samples]
+            yield sent([column[positions] for column in self._samples], self.device)
+
+
+class _Sender:
+    """Sends another loader's batches, so that the host still knows their ids."""
+
+    def __init__(self, loader: Any, device: torch.device) -> None:
+        self.loader = loader
+        self.device = device
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return (sent(batch, self.device) for batch in self.loader)
 
 
 class BatchLoaderPlugin(MethodPlugin):
@@ -89,7 +110,16 @@ class BatchLoaderPlugin(MethodPlugin):
             )
         if type(loader) is ReplayDataLoader and _is_one_whole_batch(loader):
             dataset = BatchedDataset(loader.datasets)
-            strategy.dataloader = BatchLoader(dataset, len(dataset))
+            strategy.dataloader = BatchLoader(
+                dataset, len(dataset), device=strategy.device
+            )
+        elif (
+            strategy.device.type == "cuda"
+            and not strategy.clock.train_exp_epochs
+            and isinstance(loader, Sized)
+            and not isinstance(loader, BatchLoader)
+        ):
+            strategy.dataloader = _Sender(loader, strategy.device)
 
     def before_eval_exp(self, strategy: Strategy[Any], **kwargs: Any) -> None:
         _swap(strategy, SingleDatasetDataLoader)
@@ -118,4 +148,5 @@ def _swap(strategy: Strategy[Any], default_kind: Any) -> None:
             strategy.train_mb_size if is_mixed else sum(loader.batch_sizes),
             shuffle=loader.loader_kwargs.get("shuffle", False),
             drop_last=drops,
+            device=strategy.device,
         )

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.models.graph.cache import SnapshotCache
 from avalanche_ext.models.graph.node_classifier import NodeClassifier
 from avalanche_ext.models.graph.own_network import mixes_nodes
@@ -91,21 +92,22 @@ class GraphMemoryPlugin(MethodPlugin):
     def replay(self, strategy: Strategy[NodeClassifier]) -> Tensor:
         """The backbone's outputs for the memory's labelled nodes."""
         scores = strategy.model.encoder.on(self._replayed(strategy), strategy.device)
-        return scores[self.samples[0].to(strategy.device)]
+        return scores[to_device(self.samples[0], strategy.device)]
 
     def before_backward(
         self, strategy: Strategy[NodeClassifier], **kwargs: Any
     ) -> None:
         if self.memory is None:
             return
-        _, labels, tasks = self.samples.to(strategy.device)
+        _, labels, tasks = to_device(self.samples, strategy.device)
         scores = self.replay(strategy)
         replayed = strategy._criterion(strategy.model.mask(scores, tasks), labels)
         current = len(strategy.experience.graph_classes)
         share = self._num_classes / (self._num_classes + current)
         penalties = strategy.loss - strategy.criterion()
         strategy.loss = (1 - share) * strategy.loss + share * replayed
-        if penalties:
+        # A GPU adds even a penalty of 0, since looking at it would mean waiting.
+        if penalties.is_cuda or penalties:
             strategy.loss = strategy.loss + share * penalties
 
     def _replayed(self, strategy: Strategy[NodeClassifier]) -> Snapshot:

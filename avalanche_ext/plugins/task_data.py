@@ -57,8 +57,8 @@ def random_rows(size: int, count: int) -> Tensor:
 
 def take(dataset: Any, rows: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
     """The inputs and labels at ``rows`` of any Avalanche data set."""
-    inputs, labels, *_ = tensor_streams.take(dataset, rows)
-    return inputs.to(device), labels.to(device)
+    inputs, labels, *_ = tensor_streams.take(dataset, rows, device)
+    return inputs, labels
 
 
 def validation_split(strategy: Any) -> tuple[Tensor, Any, Tensor]:

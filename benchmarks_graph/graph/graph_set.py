@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from avalanche_ext.core.devices import resident, to_device
 from avalanche_ext.core.shared_data import SharedData
 from benchmarks_graph.graph.stages import ClassName
 
@@ -57,19 +58,36 @@ class Graphs:
     def attributes(self) -> dict[str, Tensor]:
         return {k: v for level in self.values.values() for k, v in level.items()}
 
-    def select(self, ids: Tensor) -> Self:
-        """These graphs, in this order."""
+    @cached_property
+    def _bytes(self) -> int:
+        tensors = self.x, self.edge_index, *self.attributes.values()
+        return sum(tensor.nbytes for tensor in tensors)
+
+    def batch_on(self, ids: Tensor, device: torch.device) -> Self:
+        """These graphs on ``device``. A GPU keeps all graphs, if it has the room."""
+        kept = resident(self, self._bytes, device, lambda: self.to(device))
+        if kept is None:
+            return self.select(ids).to(device)
+        # Counted here, since the host would have to wait for the GPU's sums.
+        nodes, edges = int(self.sizes[ids].sum()), int(self.edge_counts[ids].sum())
+        return kept.select(to_device(ids, device), nodes, edges)
+
+    def select(
+        self, ids: Tensor, nodes: int | None = None, edges: int | None = None
+    ) -> Self:
+        """These graphs, in this order, with so many nodes and edges in all."""
         sizes, counts = self.sizes[ids], self.edge_counts[ids]
         shifts = self.ptr[ids] - _starts(sizes)[:-1]
         edge_shifts = self._edge_ptr[ids] - _starts(counts)[:-1]
         rows = {
-            "node": _runs(shifts, sizes),
-            "edge": _runs(edge_shifts, counts),
+            "node": _runs(shifts, sizes, nodes),
+            "edge": _runs(edge_shifts, counts, edges),
             "graph": ids,
         }
         return type(self)(
             self.x.index_select(0, rows["node"]),
-            self.edge_index[:, rows["edge"]] - shifts.repeat_interleave(counts),
+            self.edge_index[:, rows["edge"]]
+            - shifts.repeat_interleave(counts, output_size=edges),
             sizes,
             counts,
             {
@@ -86,9 +104,9 @@ class Graphs:
         if device == self.x.device:
             return self
         tensors = self.x, self.edge_index, self.sizes, self.edge_counts
-        x, edges, sizes, counts = (tensor.to(device) for tensor in tensors)
+        x, edges, sizes, counts = (to_device(tensor, device) for tensor in tensors)
         values = {
-            level: {name: value.to(device) for name, value in values.items()}
+            level: {name: to_device(value, device) for name, value in values.items()}
             for level, values in self.values.items()
         }
         return type(self)(x, edges, sizes, counts, values)
@@ -102,8 +120,8 @@ def _starts(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
-def _runs(shifts: Tensor, counts: Tensor) -> Tensor:
-    rows = shifts.repeat_interleave(counts)
+def _runs(shifts: Tensor, counts: Tensor, total: int | None) -> Tensor:
+    rows = shifts.repeat_interleave(counts, output_size=total)
     return rows + torch.arange(len(rows), device=rows.device)
 
 

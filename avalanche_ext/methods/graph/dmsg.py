@@ -12,6 +12,7 @@ from torch.nn.functional import (
     softplus,
 )
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.methods.declaration import (
     Amount,
     Literal,
@@ -131,13 +132,11 @@ class DMSGPlugin(GraphMemoryPlugin):
             dim=1, return_inverse=True, return_counts=True
         )
         drawn = torch.randperm(len(classes))[:_REPLAYED]
-        _, labels, tasks = self.samples[:, drawn].to(device)
-        weights, classes = (
-            (1 / sizes[classes[drawn]]).to(device),
-            classes[drawn].to(device),
-        )
+        _, labels, tasks = to_device(self.samples[:, drawn], device)
+        weights = to_device(1 / sizes[classes[drawn]], device)
+        classes = to_device(classes[drawn], device)
         means, spreads = network.distribution(
-            dense_rows(self.memory, self.samples[0, drawn]).to(device)
+            to_device(dense_rows(self.memory, self.samples[0, drawn]), device)
         )
         varied = means + spreads * torch.randn_like(means)
 

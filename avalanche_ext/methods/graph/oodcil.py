@@ -10,6 +10,7 @@ from torch.nn.functional import (
     pad,
 )
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.methods.declaration import (
     Literal,
     MemoryMethod,
@@ -117,9 +118,10 @@ class TaskExperts(Backbone):
         outputs = [self.experts[task](x, edge_index) for task in tasks or [0]]
         scores = outputs[0].new_full((len(outputs[0]), self.out_channels), MASKED)
         if self.training:
-            scores[:, self.task_classes[self.current]] = (
-                outputs[0][:, :-1] - outputs[0][:, -1:]
+            own = to_device(
+                torch.tensor(self.task_classes[self.current]), scores.device
             )
+            scores[:, own] = outputs[0][:, :-1] - outputs[0][:, -1:]
             return scores
         # These are the log-odds of "another task", which do not round to a tie.
         foreign = [output[:, -1] - output[:, :-1].logsumexp(1) for output in outputs]

@@ -113,11 +113,9 @@ class TWPPlugin(MethodPlugin):
         if self.sparsity:
             # L is the batch's own loss, without other plugins' penalties.
             own = strategy.criterion()
-            gradients = _gradients(
-                strategy.loss if strategy.loss == own else own,
-                strategy.model,
-                create_graph=True,
-            )
+            if not own.is_cuda and strategy.loss == own:
+                own = strategy.loss
+            gradients = _gradients(own, strategy.model, create_graph=True)
             size = sum(gradient.abs().sum() for gradient in gradients)
             strategy.loss = strategy.loss + self.sparsity * size
 

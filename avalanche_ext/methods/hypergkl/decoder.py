@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from avalanche_ext.core.devices import to_device
+
 __all__ = ["SkillDecoder"]
 
 
@@ -51,7 +53,8 @@ class SkillDecoder(nn.Module):
         wide = codes.new_zeros(
             len(codes), len(self.basis) // self.page_size, self.page_size
         )
-        wide[range(len(codes)), list(pages) or 0] = codes
+        places = torch.tensor([range(len(codes)), list(pages) or [0] * len(codes)])
+        wide[to_device(places.long(), codes.device).unbind()] = codes
         return wide.flatten(1)
 
     def forward(self, embeddings: Tensor, pages: Sequence[int] = ()) -> Tensor:

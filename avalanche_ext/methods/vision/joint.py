@@ -60,13 +60,20 @@ class BalancedBatchesPlugin(MethodPlugin):
         dataset, size = strategy.adapted_dataset, strategy.train_mb_size
         if len(dataset) != sum(self.sizes):
             raise ValueError("Joint training needs the whole stream at once.")
-        strategy.dataloader = _BalancedLoader(dataset, self.sizes, size)
+        strategy.dataloader = _BalancedLoader(
+            dataset, self.sizes, size, strategy.device
+        )
 
 
 class _BalancedLoader:
     def __init__(
-        self, dataset: BatchedDataset, sizes: Sequence[int], batch_size: int
+        self,
+        dataset: BatchedDataset,
+        sizes: Sequence[int],
+        batch_size: int,
+        device: torch.device,
     ) -> None:
+        self.device = device
         self.dataset = dataset
         self.sizes = sizes
         self.per_task = max(batch_size // len(sizes), 1)
@@ -80,4 +87,4 @@ class _BalancedLoader:
             passes = [torch.randperm(size) for _ in range(-(-length // size))]
             orders.append(torch.cat(passes)[:length] + sum(self.sizes[:task]))
         for rows in torch.stack(orders).split(self.per_task, dim=1):
-            yield self.dataset.batch(rows.flatten())
+            yield self.dataset.batch(rows.flatten(), self.device)

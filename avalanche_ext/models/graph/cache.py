@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
+from avalanche_ext.core.devices import on_host
 from benchmarks_graph.graph.graph_set import Graphs
 from benchmarks_graph.graph.snapshot import Snapshot
 
@@ -51,14 +52,10 @@ class LastBatch:
 
     def get(self, source: Any, batch: Tensor, compute: Callable[[], T]) -> T:
         """:param source: what else the value depends on, compared by identity."""
-        latest = self._latest
-        if latest is None or latest[0] is not source or not _same(latest[1], batch):
+        latest, batch = self._latest, on_host(batch)
+        if latest is None or latest[0] is not source or not latest[1].equal(batch):
             self._latest = latest = source, batch.clone(), compute()
         return latest[2]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
-
-
-def _same(kept: Tensor, batch: Tensor) -> bool:
-    return kept.device == batch.device and kept.equal(batch)

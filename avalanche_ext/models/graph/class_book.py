@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.models.graph.logits import MASKED
 from benchmarks_graph.graph.graph_set import GraphSet
 from benchmarks_graph.graph.stages import ClassName, Graph
@@ -75,7 +76,7 @@ class ClassBook:
         width = max(graph.num_classes, max(columns) + 1)
         # Filled class by class, which is how the heads lay their scores out.
         logits = scores.new_full((width, len(scores)), MASKED)
-        places = torch.tensor(columns, device=scores.device)
+        places = to_device(torch.tensor(columns), scores.device)
         return logits.index_copy_(0, places, scores.T).T
 
     def labels(self, numbers: Tensor) -> Tensor | np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from avalanche.models import DynamicModule, MultiTaskModule
 from torch import Tensor
 
+from avalanche_ext.core.devices import to_device
 from avalanche_ext.core.experiences import complete
 from avalanche_ext.models.graph.logits import MASKED, for_evaluation
 
@@ -114,8 +115,11 @@ class TaskColumns(Classifier, MultiTaskModule):
     def forward(self, x: Tensor, task_labels: Any = None) -> Any:
         if task_labels is None:
             scores, _ = self._checked_scores(x)
-            return {task: scores[:, own] for task, own in self._columns.items()}
-        tasks = torch.as_tensor(task_labels, device=x.device).expand(len(x))
+            return {
+                task: scores[:, to_device(torch.tensor(own), x.device)]
+                for task, own in self._columns.items()
+            }
+        tasks = to_device(torch.as_tensor(task_labels), x.device).expand(len(x))
         return super().forward(x, tasks)
 
     def forward_single_task(self, x: Tensor, task_label: int) -> Tensor:
@@ -125,5 +129,5 @@ class TaskColumns(Classifier, MultiTaskModule):
         width = max(map(len, self.graph.task_classes))
         owned = [self._columns.get(t, []) for t in range(len(self.graph.task_classes))]
         table = [own + [-1] * (width - len(own)) for own in owned]
-        columns = task_labels.new_tensor(table, dtype=torch.long)[task_labels]
+        columns = to_device(torch.tensor(table), scores.device)[task_labels]
         return scores.gather(1, columns.clamp(min=0)).masked_fill(columns < 0, MASKED)

@@ -29,9 +29,9 @@ class BalancedCrossEntropy(nn.Module):
     reduction = "mean"
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        sizes = labels.bincount(minlength=logits.shape[1])
+        sizes = _class_sizes(labels, logits.shape[1])
         weight = (1 / sizes.clamp(min=1)).to(logits.dtype)
-        if logits.numel() < _LARGE or self.reduction != "mean":
+        if logits.numel() < _LARGE or logits.is_cuda or self.reduction != "mean":
             return nn.functional.cross_entropy(
                 logits, labels, weight, reduction=self.reduction
             )
@@ -41,6 +41,13 @@ class BalancedCrossEntropy(nn.Module):
         kept = logits.T.index_select(0, is_open.nonzero().flatten())
         labels = (is_open.cumsum(0) - 1)[labels]
         return nn.functional.cross_entropy(kept[None], labels[None], weight[is_open])
+
+
+def _class_sizes(labels: Tensor, classes: int) -> Tensor:
+    if not labels.is_cuda:
+        return labels.bincount(minlength=classes)
+    # bincount would wait for the largest label.
+    return labels.new_zeros(classes).scatter_add_(0, labels, torch.ones_like(labels))
 
 
 def for_evaluation(logits: Tensor, has_arrived: Tensor | None = None) -> Tensor:

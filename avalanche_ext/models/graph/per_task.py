@@ -9,6 +9,7 @@ import torch
 from avalanche.models import DynamicModule
 from torch import Tensor
 
+from avalanche_ext.core.devices import on_host
 from avalanche_ext.core.experiences import complete, is_piece
 from avalanche_ext.core.settled import Settled
 from avalanche_ext.models.graph.cache import SnapshotCache
@@ -122,7 +123,7 @@ class PerTaskModel(Settled, DynamicModule):
 
     def _require_latest(self, nodes: Tensor) -> None:
         assert self.cursor.graph is not None
-        stages = self.cursor.graph.stages_of(nodes)
+        stages = self.cursor.graph.stages_of(on_host(nodes))
         if stages.min() != stages.max() or self.latest_stage not in (None, stages[0]):
             raise ValueError(
                 f"{type(self).__name__} trains only its latest task's classifier, and "
