@@ -6,9 +6,11 @@ Its loader reads damaged weights without noticing. Upstream fix: pickle with
 ``byref=True`` into a scratch file, rename it, and test the archive before loading.
 """
 
+import io
 import pickle
 import warnings
 import zipfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +69,18 @@ def maybe_load_checkpoint(
             raise ValueError(
                 f"{fname} is damaged ({fault}). Delete it to start this run again."
             )
-    return checkpointing.maybe_load_checkpoint(strategy, fname, **options)
+    wanted = str(options.get("map_location"))
+    # Avalanche prints a line for each device that it finds in the file.
+    with redirect_stdout(io.StringIO()):
+        strategy, done = checkpointing.maybe_load_checkpoint(strategy, fname, **options)
+    if done and wanted.startswith("cuda") and strategy.device.type == "cpu":
+        # Nothing in the file tells the tensors that would have to move from the others.
+        warnings.warn(
+            f"{fname} was made on a CPU, so this run stays there. To use {wanted}, "
+            "delete it and start again.",
+            stacklevel=2,
+        )
+    return strategy, done
 
 
 def _write(

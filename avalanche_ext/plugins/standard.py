@@ -12,6 +12,7 @@ from avalanche_ext.compat.early_stopping import supply_validation
 from avalanche_ext.compat.gdumb import RestingSparePlugin
 from avalanche_ext.compat.gem import add_gem_fallback
 from avalanche_ext.compat.gss import keep_ids_whole
+from avalanche_ext.compat.joint import move_joint_model
 from avalanche_ext.compat.mas import NonZeroLossPlugin
 from avalanche_ext.compat.random_state import KeepRandomStatePlugin
 from avalanche_ext.compat.replay_batch import SmallMemoryPlugin
@@ -45,6 +46,7 @@ class _RepairPlugin(MethodPlugin):
         keep_ids_whole(strategy)
 
     def before_eval(self, strategy: Strategy[Any], **kwargs: Any) -> None:
+        move_joint_model(strategy)
         skip_unanswered(strategy)
 
 
