@@ -11,16 +11,18 @@ from avalanche_ext import graph_arguments, testing
 from avalanche_ext.testing import check_method
 from benchmarks_graph import node_benchmark
 from tests.cases import CASES
+from tests.gpu_contract import require_same_on_a_gpu
 from tests.graphs import planted_graph
 
 LEARNING, *OTHERS = testing.CHECKS
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_it_keeps_the_contract(case):
+def test_it_keeps_the_contract(case, tmp_path):
     subject = testing.Subject(case.strategy, case.benchmark, case.data, **case.values)
     for check in OTHERS:
         check(subject)
+    require_same_on_a_gpu(subject, tmp_path / "checkpoint")
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -32,6 +32,7 @@ from avalanche_ext.compat.deprecation import without_deprecations
 from avalanche_ext.compat.gdumb import RestingSparePlugin
 from avalanche_ext.compat.gem import add_gem_fallback
 from avalanche_ext.compat.gss import keep_ids_whole
+from avalanche_ext.compat.joint import move_joint_model
 from avalanche_ext.compat.mas import NonZeroLossPlugin
 from avalanche_ext.compat.optimizer import Adam
 from avalanche_ext.compat.random_state import KeepRandomStatePlugin
@@ -39,6 +40,7 @@ from avalanche_ext.compat.replay_batch import SmallMemoryPlugin
 from avalanche_ext.compat.synaptic_intelligence import CloneSnapshotsPlugin
 from benchmarks_graph import node_benchmark
 from tests.graphs import planted_graph
+from tests.simulated_gpu import GPU, simulated_gpu
 
 
 @pytest.fixture
@@ -215,3 +217,14 @@ def test_gss_turns_node_ids_into_floats():
     strategy.experience = node_benchmark(planted_graph()).train_stream[0]
     keep_ids_whole(strategy)
     assert plugin.ext_mem_list_x.dtype is torch.long
+
+
+def test_joint_training_evaluates_before_its_model_is_on_the_gpu(stream):
+    with simulated_gpu():
+        strategy = make(training.JointTraining, device=GPU)
+        with pytest.raises(RuntimeError, match="two devices"):
+            strategy.eval(stream)
+        strategy = make(training.JointTraining, device=GPU)
+        move_joint_model(strategy)
+        strategy.eval(stream)
+        assert strategy.model.weight.is_cuda
