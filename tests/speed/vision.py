@@ -1,5 +1,6 @@
 """The vision rows of ``make bench``. Times are CPU seconds of one thread."""
 
+import copy
 import os
 import struct
 import tempfile
@@ -14,12 +15,14 @@ from avalanche.logging import BaseLogger
 from avalanche.training import Naive
 from avalanche.training.plugins import EvaluationPlugin
 from torch import nn
+from torch.nn.functional import cross_entropy, linear, normalize
 
 from avalanche_ext.compat.optimizer import Adam
-from avalanche_ext.experiments.plan import plan_runs
-from avalanche_ext.experiments.runner import build
+from avalanche_ext.core.tensor_streams import take
+from avalanche_ext.methods.hypergkl.plugins import HypergraphLossPlugin
 from avalanche_ext.models.vision import MLP
 from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
+from tests.speed.steps import adam, descend, prepare, step_row
 
 Measure = tuple[str, float, str, bool]
 
@@ -29,6 +32,7 @@ def measures(data: Path) -> Iterator[Measure]:
     torch.set_num_threads(1)
     mnist = data / "vision" / "mnist.npz"
     yield stream_speed(mnist)
+    yield hypergkl_step(mnist)
     yield against_hcl(mnist)
     yield late_task(data / "vision" / "omniglot.npz")
 
@@ -84,11 +88,41 @@ def late_task(omniglot: Path) -> Measure:
     )
 
 
-def prepare(benchmark, strategy, data, *settings):
-    (run,) = plan_runs(
-        benchmark, [strategy], out=Path(), data=data, settings=settings, device="cpu"
-    )
-    return build(run, evaluator=silent())
+def hypergkl_step(mnist: Path) -> Measure:
+    benchmark, strategy = prepare("permuted-mnist", "hypergkl", mnist, "tasks=2")
+    name = "A step of HyperGKL on Permuted MNIST"
+    return step_row(name, strategy, benchmark.train_stream, bare_hypergkl)
+
+
+def bare_hypergkl(strategy):
+    """The MLP's two layers from the task's skills, under the loss with Eq. 5 and 6."""
+    model, task = copy.deepcopy(strategy.model), strategy.experience.task_label
+    optimizer, hypergraph = adam(model, strategy), model.hypergraph
+    head, decoder = model.heads[str(task)], model.decoder
+    own, incidence = hypergraph.members[task], hypergraph.incidence()
+    shares = incidence / incidence.sum(1, keepdim=True)
+    (weight,) = (p.weight for p in strategy.plugins if type(p) is HypergraphLossPlugin)
+    images, labels, _ = take(strategy.experience.dataset)
+    images, sizes = images.flatten(1), [784 * 100, 100, 100 * 100, 100]
+    step, length = 0, len(strategy.dataloader)
+    yield
+    while True:
+        for rows in torch.randperm(len(labels)).split(strategy.train_mb_size)[:length]:
+            skills = normalize(torch.stack(list(hypergraph.skills)), dim=1)
+            codes = normalize(decoder.trunk(skills[own]), dim=1)
+            generated = codes @ decoder.basis
+            if model.change is not None:
+                generated = generated + model.change
+            first, shift, second, last_shift = generated.view(-1).split(sizes)
+            h = linear(images.index_select(0, rows), first.view(100, -1), shift).relu()
+            h = linear(h, second.view(100, -1), last_shift).relu()
+            tasks = hypergraph.association(hypergraph.aggregation(shares @ skills))
+            misfit = (incidence - (tasks @ skills.T).sigmoid()).square().mean()
+            spread = (skills - skills.mean(0)).square().sum(1).mean()
+            loss = cross_entropy(head(h), labels[rows]) + weight * (misfit - spread)
+            descend(optimizer, loss, step / (length * strategy.train_epochs))
+            step += 1
+            yield loss
 
 
 def silent():
