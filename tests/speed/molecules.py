@@ -63,13 +63,15 @@ def bare_head(strategy):
     )
     optimizer = adam(hypernetwork, strategy)
     ids, labels, _ = take(strategy.experience.dataset)
-    x = model.standardised(model.vectors(model.cursor.graph.graphs, ids), -1)
+    vectors = model.readout(model.cursor.graph.graphs, strategy.device)
+    centre, scale = model.scalings[-1]
     first, embedding, block = (
         hypernetwork.first,
         hypernetwork.embedding,
         hypernetwork.blocks[0],
     )
     yield
+    x = vectors[ids].sub_(centre).div_(scale)
     for epoch in range(epochs):
         head = (block @ first(embedding).relu())[None]
         weight, bias = head[:, :-1], head[:, -1]

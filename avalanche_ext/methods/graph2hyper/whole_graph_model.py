@@ -12,11 +12,7 @@ from avalanche_ext.methods.graph2hyper.hypernetwork import HeadHypernetwork
 from avalanche_ext.models.graph.cache import LastBatch
 from avalanche_ext.models.graph.class_moments import ClassMoments
 from avalanche_ext.models.graph.graph_readout import GraphReadout
-from avalanche_ext.models.graph.logits import (
-    MASKED,
-    for_evaluation,
-    with_negative_class,
-)
+from avalanche_ext.models.graph.logits import MASKED, for_evaluation
 from avalanche_ext.models.graph.per_task import PerTaskModel
 from avalanche_ext.plugins.base import MethodPlugin, Strategy, Turn
 from avalanche_ext.plugins.graph_experience import task_targets
@@ -87,7 +83,7 @@ class WholeGraphModel(PerTaskModel):
 
     def standardised(self, vectors: Tensor, task: int) -> Tensor:
         centre, scale = self.scalings[task]
-        return (vectors - centre) / scale
+        return (vectors - centre).div_(scale)
 
     def head_logits(self, vectors: Tensor, task: int) -> Tensor:
         """One task's logits. A label's are those of no and yes."""
@@ -95,7 +91,8 @@ class WholeGraphModel(PerTaskModel):
 
     def _apply_head(self, standardised: Tensor, head: Tensor) -> Tensor:
         logits = standardised @ head[:, :-1].T + head[:, -1]
-        return with_negative_class(logits) if self.is_binary else logits
+        # After a cat, the gradient would have gaps, which slows its product by half.
+        return nn.functional.pad(logits, (1, 0)) if self.is_binary else logits
 
     def routed_logits(self, vectors: Tensor) -> Tensor:
         """Log-probabilities of all classes: the router's, refined by the heads."""
