@@ -1,7 +1,7 @@
 """One immutable graph, as a model sees it."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,9 +77,21 @@ class Snapshot:
         """:attr:`given`, if it is held already."""
         return self._given if isinstance(self._given, Given) else None
 
+    @cached_property
+    def x(self) -> HostFeatures:
+        """The features. After :meth:`lighten`, they are made again on demand."""
+        return self._cache_make_x()
+
+    def lighten(self, make_x: Callable[[], HostFeatures]) -> None:
+        """Drop all that can be made again, until it is needed."""
+        self._cache_make_x, self._cache_inputs = make_x, {}
+        self.adjacency = Adjacency(self.adjacency.matrix, self.adjacency.degree)
+        vars(self).pop("x", None)
+
     def __getstate__(self) -> dict[str, Any]:
         # A function would bring along the larger graph that this one was cut from.
-        return {**vars(self), "_given": self._given and self.given, "_cache_inputs": {}}
+        made = {"_given": self._given and self.given, "x": self.x}
+        return {**vars(self), **made, "_cache_inputs": {}, "_cache_make_x": None}
 
     def with_features(self, x: HostFeatures) -> "Snapshot":
         """The same edges under other features."""

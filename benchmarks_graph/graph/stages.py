@@ -1,6 +1,8 @@
 """The graph of a benchmark, stage by stage."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ ClassName = int | str
 
 #: Arrival times of unlabelled nodes, and of nodes whose class is left out.
 ALWAYS, NEVER = -1, np.iinfo(np.int32).max
+#: In a larger graph, old tasks keep only their edges when a new one arrives.
+_MOST_KEPT_FLOATS = 250_000_000
 
 
 class Graph(SharedData):
@@ -199,6 +203,11 @@ class Graph(SharedData):
         snapshot, members = self._part(stage)
         return snapshot, torch.from_numpy(members)
 
+    def _lighten_parts(self) -> None:
+        if self._whole.resident_floats > _MOST_KEPT_FLOATS:
+            for snapshot, members in self._parts.values():
+                snapshot.lighten(partial(getitem, self._whole.x, members))
+
     def _part(self, part: int) -> tuple[Snapshot, np.ndarray]:
         if part not in self._parts:
             if self.edges == "growing":
@@ -206,6 +215,7 @@ class Graph(SharedData):
                 self._parts.clear()
                 members = np.flatnonzero(self._arrival <= part)
             else:
+                self._lighten_parts()
                 members = np.flatnonzero(self._arrival == part)
             snapshot = self._whole.induced(members)
             if self.edge_arrival is not None:

@@ -19,15 +19,24 @@ __all__ = ["SavedLearner", "answers_for"]
 
 @torch.no_grad()
 def answers_for(
-    month: Month, nodes: Any, top: int, options: AnalyticOptions
+    month: Month,
+    nodes: Any,
+    top: int,
+    options: AnalyticOptions,
+    finds_novelty: bool = True,
 ) -> pd.DataFrame:
-    """See :meth:`Analytic.answers`."""
+    """See :meth:`Analytic.answers`.
+
+    :param finds_novelty: it costs the most, and the labels do not depend on it.
+    """
     top, learner = checked("top", Size, top), month.learner
     rows = selected_nodes(nodes, len(month.ids))
     known = None if options.known_labels is False else month.known_labels
     scene = month.scene_around(rows)
     shares = learner.logits(scene, rows, known).softmax(dim=1).cpu()
-    novelty = learner.novelty(scene, rows).cpu()
+    novelty = (
+        learner.novelty(scene, rows).cpu() if finds_novelty else torch.zeros(len(rows))
+    )
     shares, classes = (shares / novelty.clamp(min=1)[:, None]).topk(
         min(top, shares.shape[1])
     )

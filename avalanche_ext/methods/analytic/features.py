@@ -27,6 +27,8 @@ class Views(NamedTuple):
 
     :param is_projected: whether ``own`` and ``around`` have been through it already.
     :param nodes: in views of a part of the graph, the node that each row is for.
+    :param last_hop: the rows of Â that ``around`` has yet to go through. Most nodes are
+        never asked about.
     """
 
     own: Tensor | None
@@ -34,6 +36,7 @@ class Views(NamedTuple):
     is_projected: bool
     numbers: Tensor | None
     nodes: Tensor | None = None
+    last_hop: sp.csr_array | None = None
 
 
 class NodeFeatures(nn.Module):
@@ -126,7 +129,7 @@ class NodeFeatures(nn.Module):
                 self.scaler(self._filled(wide)) if is_narrow else self._project(inputs)
             )
             own = around[kept]
-            for hop in hops:
+            for hop in hops[:-1]:
                 around = SparseMatrix(hop) @ around
         if len(self.centre):
             with np.errstate(over="ignore"):
@@ -146,7 +149,9 @@ class NodeFeatures(nn.Module):
             numbers = torch.from_numpy(
                 np.hstack([np.where(is_known, values, means), means, 1 - is_known])
             )
-        return Views(own, around, not is_narrow, numbers, nodes)
+        return Views(
+            own, around, not is_narrow, numbers, nodes, hops[-1] if hops else None
+        )
 
     def forward(self, views: Views, rows: Tensor) -> Iterator[Tensor]:
         """These nodes' vectors, a few thousand at a time."""
@@ -161,7 +166,12 @@ class NodeFeatures(nn.Module):
         for chunk in rows.split(_ROWS_AT_ONCE):
             blocks = []
             if views.own is not None and views.around is not None:
-                p, q = views.own[chunk].to(device), views.around[chunk].to(device)
+                q = (
+                    views.around[chunk]
+                    if views.last_hop is None
+                    else SparseMatrix(views.last_hop[chunk.numpy()]) @ views.around
+                )
+                p, q = views.own[chunk].to(device), q.to(device)
                 p, q = (p, q) if signs is None else (p @ signs, q @ signs)
                 p, q = normalize(p, out=p), normalize(q, out=q)
                 z = (p - q).roll(1, dims=1).mul_(0.5).add_(p, alpha=0.7).add_(q)

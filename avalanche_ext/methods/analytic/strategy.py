@@ -117,9 +117,10 @@ class Analytic(SummingTemplate):
     ) -> Any:
         """The labels of :meth:`answers`: a tensor or, for named classes, an array.
 
-        :param return_confidence: also return each answer's probability.
+        :param return_confidence: also return each answer's probability, which is slower.
         """
-        found = self.answers(data, nodes)
+        self._require_trained("predict")
+        found = answers_for(self.month(data), nodes, 1, self.options, return_confidence)
         labels = ClassBook([self.classes]).labels(
             self.model.learner.numbers(found["label"].tolist())
         )

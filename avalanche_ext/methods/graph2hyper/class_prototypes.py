@@ -9,18 +9,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from avalanche_ext.core.large_arrays import as_columns
 from benchmarks_graph.graph.adjacency import Adjacency
 from benchmarks_graph.graph.snapshot import Features
 from benchmarks_graph.graph.sparse import SparseMatrix
 
-__all__ = ["ClassPrototypes", "GateInputs", "gate_inputs"]
+__all__ = ["ClassPrototypes", "DenseInputs", "GateInputs", "gate_inputs"]
 
 
-class _DenseInputs(NamedTuple):
+class DenseInputs(NamedTuple):
+    """What the gate reads, with a column for each node."""
+
     columns: Tensor
 
-    def select(self, rows: Tensor) -> "_DenseInputs":
-        return _DenseInputs(self.columns[:, rows].contiguous())
+    def select(self, rows: Tensor) -> "DenseInputs":
+        return DenseInputs(as_columns(self.columns, rows))
 
     def weighted_by(self, weight: Tensor) -> Tensor:
         return weight.flatten(1).to(self.columns.device) @ self.columns
@@ -45,7 +48,7 @@ class _SparseInputs(NamedTuple):
         return (scores if self.rows is None else scores.index_select(0, self.rows)).T
 
 
-GateInputs = _DenseInputs | _SparseInputs
+GateInputs = DenseInputs | _SparseInputs
 
 
 def gate_inputs(x: Features, adjacency: Adjacency, steps: int) -> GateInputs:
@@ -54,7 +57,7 @@ def gate_inputs(x: Features, adjacency: Adjacency, steps: int) -> GateInputs:
         return _SparseInputs(x, adjacency, steps)
     if steps:
         x = torch.cat([x, adjacency.propagate(x, steps)], dim=1)
-    return _DenseInputs(x.T)
+    return DenseInputs(x.T)
 
 
 class ClassPrototypes(nn.Module):

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from avalanche_ext.core.devices import to_device
+from avalanche_ext.core.large_arrays import LARGE, as_columns, blank, row_blocks
 from avalanche_ext.core.settled import TaskParts
 from avalanche_ext.methods.graph2hyper.class_prototypes import (
     ClassPrototypes,
+    DenseInputs,
     GateInputs,
     gate_inputs,
 )
 from avalanche_ext.methods.graph2hyper.hypernetwork import HeadHypernetwork
-from avalanche_ext.models.graph.backbones import make_backbone
+from avalanche_ext.models.graph.backbones import SGC, make_backbone
 from avalanche_ext.models.graph.cache import LastBatch, SnapshotCache
 from avalanche_ext.models.graph.feature_scaler import FeatureScaler
 from avalanche_ext.models.graph.own_network import (
@@ -42,7 +44,7 @@ class _Encoded(NamedTuple):
 
     def select(self, rows: Tensor) -> "_Encoded":
         rows = to_device(rows, self.z.device)
-        return _Encoded(self.z[:, rows].contiguous(), self.gate.select(rows))
+        return _Encoded(as_columns(self.z, rows), self.gate.select(rows))
 
 
 class Graph2HyperModel(PerTaskModel):
@@ -119,6 +121,7 @@ class Graph2HyperModel(PerTaskModel):
         ):
             self.record_task(as_code=False)
         super().add_task(names)
+        self._cache_batch = LastBatch()
         self.hypernetwork.make_room(len(names))
         self.class_prototypes.requires_grad_(False)
         if self._bias != "none":
@@ -185,11 +188,24 @@ class Graph2HyperModel(PerTaskModel):
             device, encoder = torch.device("cpu"), copy.deepcopy(encoder).cpu()
         scaled = self.scaled(snapshot)
         x, adjacency = scaled.inputs(device)
+        is_shared = type(encoder) is SGC and encoder.layers == self._gate_steps
+        if is_shared and isinstance(x, Tensor) and x.numel() >= LARGE:
+            return _encode_smoothed(encoder, x, adjacency.propagate(x, encoder.layers))
         with evaluating(encoder):
             z = nn.functional.normalize(run_network(encoder, scaled, device), dim=1)
         if self._gate == "raw":
             x, _ = snapshot.inputs(device)
         return _Encoded(z.T, gate_inputs(x, adjacency, self._gate_steps))
+
+
+def _encode_smoothed(encoder: SGC, x: Tensor, smoothed: Tensor) -> _Encoded:
+    """SGC can start from the gate's ``Â^K X``, and then needs few nodes at a time."""
+    z = blank((len(x), encoder.out_channels), x)
+    for block in row_blocks(*z.shape, least=2048):
+        encoded = encoder.from_smoothed(smoothed[block] @ encoder.projection)
+        z[block] = nn.functional.normalize(encoded, dim=1)
+    both = torch.cat([x, smoothed], dim=1, out=blank((len(x), 2 * x.shape[1]), x))
+    return _Encoded(z.T, DenseInputs(both.T))
 
 
 def _count(module: nn.Module) -> int:

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avalanche_ext.core.devices import to_device
-from avalanche_ext.models.graph.logits import MASKED
+from avalanche_ext.models.graph.logits import spread_over
 from benchmarks_graph.graph.graph_set import GraphSet
 from benchmarks_graph.graph.stages import ClassName, Graph
 
@@ -74,10 +73,7 @@ class ClassBook:
         """Scores of these classes as logits over all of ``graph``'s labels."""
         columns = self.columns(graph, numbers)
         width = max(graph.num_classes, max(columns) + 1)
-        # Filled class by class, which is how the heads lay their scores out.
-        logits = scores.new_full((width, len(scores)), MASKED)
-        places = to_device(torch.tensor(columns), scores.device)
-        return logits.index_copy_(0, places, scores.T).T
+        return spread_over(scores, columns, width)
 
     def labels(self, numbers: Tensor) -> Tensor | np.ndarray:
         """A tensor of labels, or an array of strings if classes have such names."""

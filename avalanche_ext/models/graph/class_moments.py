@@ -7,6 +7,8 @@ from avalanche_ext.core.resizable import Resizable
 
 __all__ = ["ClassMoments"]
 
+_BAND = 256
+
 
 class ClassMoments(Resizable):
     """Each class's mean and count, and one scatter around those means.
@@ -50,7 +52,7 @@ class ClassMoments(Resizable):
         means = vectors.new_zeros(len(present), vectors.shape[1])
         means = means.index_add_(0, position, vectors) / sizes[:, None]
         centred = (vectors - means[position]).mul_(weights.sqrt()[position, None])
-        self.scatter.addmm_(centred.T, centred)
+        _add_products(self.scatter, centred)
         self.mass += (weights * sizes).sum()
         self._join(present, means, sizes, weights)
 
@@ -93,3 +95,15 @@ class ClassMoments(Resizable):
         weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
         bias = -(weight * (self.means - means / 2)).sum(dim=1, keepdim=True)
         return torch.cat([weight, bias], dim=1).float()
+
+
+def _add_products(total: Tensor, vectors: Tensor) -> None:
+    """``total += vectorsᵀ vectors``. Its symmetry spares nearly half of a large sum."""
+    if min(vectors.shape) < 2 * _BAND or not total.is_cpu:
+        total.addmm_(vectors.T, vectors)
+        return
+    for start in range(0, len(total), _BAND):
+        end = start + _BAND
+        band = vectors[:, start:end].T @ vectors[:, start:]
+        total[start:end, start:] += band
+        total[end:, start:end] += band[:, _BAND:].T

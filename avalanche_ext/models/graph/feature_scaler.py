@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from avalanche_ext.core.large_arrays import LARGE, row_blocks
 from benchmarks_graph.graph.snapshot import HostFeatures
 
 __all__ = ["FeatureScaler"]
@@ -59,6 +60,8 @@ class FeatureScaler(nn.Module):
     def forward(self, x: HostFeatures) -> HostFeatures:
         center, scale = self.center.cpu().numpy(), self.scale.cpu().numpy()
         # The added 1 keeps a row's size visible where there are few features.
+        if isinstance(x, np.ndarray) and x.size >= LARGE:
+            return _scaled_in_blocks(x, self.center.cpu(), self.scale.cpu())
         if isinstance(x, np.ndarray):
             with np.errstate(over="ignore"):
                 x = (
@@ -74,3 +77,18 @@ class FeatureScaler(nn.Module):
         x.data = np.arcsinh((x.data / scale[x.indices]).clip(-_FAR, _FAR))
         x.data /= np.repeat(np.sqrt(1 + x.power(2).sum(axis=1)), np.diff(x.indptr))
         return x
+
+
+def _scaled_in_blocks(x: np.ndarray, center: Tensor, scale: Tensor) -> np.ndarray:
+    """The same but for rounding. torch's own asinh takes one number at a time."""
+    scaled = np.empty(x.shape, np.float32)
+    for block in row_blocks(*x.shape):
+        values = (torch.from_numpy(x[block]) - center).div_(scale)
+        size = values.abs().clamp_(max=_FAR)
+        # asinh(a) = log1p(a + a² / (1 + √(1 + a²))), with a square that stays finite.
+        near = size.clamp(max=1e18)
+        near /= near.square().add_(1).sqrt_().add_(1)
+        values = size.addcmul_(size, near).log1p_().copysign_(values)
+        lengths = values.square().sum(dim=1, keepdim=True).add_(1).sqrt_()
+        scaled[block] = values.div_(lengths).numpy()
+    return scaled

@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from avalanche_ext.core.devices import to_device
+from avalanche_ext.core.large_arrays import LARGE, blank
+
 __all__ = [
     "BalancedCrossEntropy",
     "MASKED",
     "for_evaluation",
     "keep_only",
+    "spread_over",
     "with_negative_class",
 ]
 
@@ -37,6 +41,18 @@ class BalancedCrossEntropy(nn.Module):
             )
         # The same loss, without the classes that are masked for every node, and with
         # nodes along the last axis. That halves a large Graph2Hyper step.
+        scores, places, version = getattr(logits, "_spread_from", (None, None, None))
+        if (
+            scores is not None
+            and version == logits._version
+            and sizes[places].sum() == len(labels)
+        ):
+            position = torch.zeros_like(sizes).index_copy_(
+                0, places, torch.arange(len(places))
+            )
+            return nn.functional.cross_entropy(
+                scores.T[None], position[labels][None], weight[places]
+            )
         is_open = (logits.detach().amax(dim=0) > MASKED) | (sizes > 0)
         kept = logits.T.index_select(0, is_open.nonzero().flatten())
         labels = (is_open.cumsum(0) - 1)[labels]
@@ -48,6 +64,18 @@ def _class_sizes(labels: Tensor, classes: int) -> Tensor:
         return labels.bincount(minlength=classes)
     # bincount would wait for the largest label.
     return labels.new_zeros(classes).scatter_add_(0, labels, torch.ones_like(labels))
+
+
+def spread_over(scores: Tensor, columns: list[int], width: int) -> Tensor:
+    """``[N, width]`` logits with ``scores`` in these columns, and the others masked."""
+    # Filled class by class, which is how the heads lay their scores out.
+    logits = blank((width, len(scores)), scores).fill_(MASKED)
+    places = to_device(torch.tensor(columns), scores.device)
+    logits = logits.index_copy_(0, places, scores.T).T
+    if logits.requires_grad and logits.numel() >= LARGE:
+        # The loss can then send its gradient past the masked classes.
+        vars(logits)["_spread_from"] = scores, places, logits._version
+    return logits
 
 
 def for_evaluation(logits: Tensor, has_arrived: Tensor | None = None) -> Tensor:
