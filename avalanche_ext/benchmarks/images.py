@@ -86,7 +86,7 @@ class ImageSamples(Samples):
         return [source, self.rows, self.labels, task, self.moments, order]
 
     def inputs(self, rows: Tensor) -> Tensor:
-        pixels = self.images.pixels[self.rows.numpy()[rows.numpy()]]
+        pixels = self.images.pixels.take(self.rows.numpy()[rows.numpy()], axis=0)
         count, height, width, channels = pixels.shape
         if self.permutation is not None:
             flat = pixels.reshape(count, height * width, channels)

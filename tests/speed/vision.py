@@ -18,7 +18,6 @@ from torch import nn
 from torch.nn.functional import cross_entropy, linear, normalize
 
 from avalanche_ext.compat.optimizer import Adam
-from avalanche_ext.core.tensor_streams import take
 from avalanche_ext.methods.hypergkl.plugins import HypergraphLossPlugin
 from avalanche_ext.models.vision import MLP
 from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
@@ -102,8 +101,11 @@ def bare_hypergkl(strategy):
     own, incidence = hypergraph.members[task], hypergraph.incidence()
     shares = incidence / incidence.sum(1, keepdim=True)
     (weight,) = (p.weight for p in strategy.plugins if type(p) is HypergraphLossPlugin)
-    images, labels, _ = take(strategy.experience.dataset)
-    images, sizes = images.flatten(1), [784 * 100, 100, 100 * 100, 100]
+    (samples,) = strategy.experience.dataset.sources
+    pixels = torch.from_numpy(samples.images.pixels).flatten(1)[samples.rows]
+    pixels = pixels if samples.permutation is None else pixels[:, samples.permutation]
+    labels, (mean, deviation) = samples.labels, samples.moments
+    sizes = [784 * 100, 100, 100 * 100, 100]
     step, length = 0, len(strategy.dataloader)
     yield
     while True:
@@ -114,7 +116,8 @@ def bare_hypergkl(strategy):
             if model.change is not None:
                 generated = generated + model.change
             first, shift, second, last_shift = generated.view(-1).split(sizes)
-            h = linear(images.index_select(0, rows), first.view(100, -1), shift).relu()
+            x = pixels.index_select(0, rows).float().sub_(mean).div_(deviation)
+            h = linear(x, first.view(100, -1), shift).relu()
             h = linear(h, second.view(100, -1), last_shift).relu()
             tasks = hypergraph.association(hypergraph.aggregation(shares @ skills))
             misfit = (incidence - (tasks @ skills.T).sigmoid()).square().mean()

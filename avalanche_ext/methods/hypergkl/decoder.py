@@ -38,7 +38,7 @@ class SkillDecoder(nn.Module):
     @property
     def page_size(self) -> int:
         """``D``."""
-        return len(self.trunk[0].weight)  # type: ignore[arg-type]
+        return self.trunk[0].in_features  # type: ignore[return-value]
 
     def add_page(self, bounds: Tensor) -> None:
         """Make room for ``D`` more skills. No other skill changes."""
@@ -59,6 +59,8 @@ class SkillDecoder(nn.Module):
 
     def forward(self, embeddings: Tensor, pages: Sequence[int] = ()) -> Tensor:
         """``[N, F]``, the weights of ``[N, D]`` embeddings, in one batch."""
+        if len(self.basis) == self.page_size:
+            return self.codes(embeddings) @ self.basis
         first, last = min(pages, default=0), max(pages, default=0)
         rows = slice(first * self.page_size, (last + 1) * self.page_size)
         return self.codes(embeddings, pages)[:, rows] @ self.basis[rows]

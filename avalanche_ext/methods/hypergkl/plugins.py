@@ -58,7 +58,8 @@ class SkillRegularizerPlugin(MethodPlugin):
         self.weight = weight
 
     def before_backward(self, strategy: Strategy[SkillNetwork], **kwargs: Any) -> None:
-        strategy.loss += self.weight * strategy.model.skill_drift()
+        if (drift := strategy.model.skill_drift()).requires_grad:
+            strategy.loss += self.weight * drift
 
 
 class HypergraphLossPlugin(MethodPlugin):

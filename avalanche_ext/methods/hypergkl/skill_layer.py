@@ -117,7 +117,8 @@ class SkillLayer(GeneratedLayer):
     def _unpack(
         self, generated: Tensor
     ) -> Iterator[tuple[Tensor, Tensor | None, Tensor | None]]:
-        for skill in generated:
+        # Unlike iterating, a view needs no copy in the backward pass.
+        for skill in generated if len(generated) > 1 else [generated.view(-1)]:
             parts = skill.split([length for length, _ in self._parts])
             weight = parts[0].view(-1, *self.operation.shape[1:])
             mixer = None if self.rank is None else parts[1].view(-1, self.rank)

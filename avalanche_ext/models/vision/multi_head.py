@@ -153,7 +153,7 @@ class MultiHeadNetwork(MultiTaskModule):
         if isinstance(task_labels, int):
             return self.forward_single_task(x, task_labels)
         task_labels = on_host(task_labels)
-        tasks = task_labels.unique().tolist()
+        tasks = sorted(set(task_labels.tolist()))
         if len(tasks) == 1:
             return self.forward_single_task(x, tasks[0])
         rows = [(task_labels == task).nonzero().flatten() for task in tasks]
