@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(
             "\nInterrupted. Run the same command again to go on from the last "
-            "finished experience.",
+            "checkpoint.",
             file=sys.stderr,
         )
         return 130

@@ -14,7 +14,7 @@ from avalanche_ext import Analytic, Graph2Hyper, HyperGKL, cli, graph_arguments
 from avalanche_ext.benchmarks.images import Images, ImageSamples
 from avalanche_ext.core.devices import on_host, to_device
 from avalanche_ext.core.tensor_streams import BatchedDataset
-from avalanche_ext.experiments import runner
+from avalanche_ext.experiments import checkpoints
 from avalanche_ext.plugins.batch_loader import BatchLoader
 from avalanche_ext.testing import Subject, outputs
 from benchmarks_graph import (
@@ -280,7 +280,7 @@ def test_an_infinite_loss_is_found_late_and_dated_right(epochs, steps):
 def test_a_stopped_command_goes_on_where_it_can(
     first, then, recorded, tmp_path, monkeypatch
 ):
-    case, save = Case("digits-graph", "graph2hyper"), runner.save_checkpoint
+    case, save = Case("digits-graph", "graph2hyper"), checkpoints.save_checkpoint
 
     def run(device, out):
         command = [
@@ -305,7 +305,7 @@ def test_a_stopped_command_goes_on_where_it_can(
     assert run("cpu", "whole") == 0
     with simulated_gpu():
         with monkeypatch.context() as patch:
-            patch.setattr(runner, "save_checkpoint", save_and_stop)
+            patch.setattr(checkpoints, "save_checkpoint", save_and_stop)
             assert run(first, "stopped") == 130
         assert run(then, "stopped") == 0
     assert result("stopped")["config"]["device"] == recorded

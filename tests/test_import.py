@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+from avalanche_ext import Analytic
+from benchmarks_graph import read_graph
+from tests.shop import catalogue, export
+
 SCRIPT = """
 import importlib, pkgutil
 import avalanche, avalanche.training, dill, numpy, torch
@@ -37,3 +41,18 @@ def test_importing_changes_no_global_state_and_a_run_prints_no_warning(tmp_path)
     )
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
+
+
+def test_predict_with_an_analytic_model_does_not_wait_for_avalanche(tmp_path):
+    table = export(tmp_path / "table", catalogue("Books", "Ships"))
+    Analytic(size=64).fit(read_graph(table)).save(tmp_path / "model")
+    command = "-m avalanche_ext predict model --data table --out labels.csv"
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert "p59,Ships" in (tmp_path / "labels.csv").read_text()
+    imported = {line.split()[-1] for line in done.stderr.splitlines() if line}
+    assert "torch" in imported and not {"avalanche", "sklearn"} & imported

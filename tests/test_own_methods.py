@@ -21,7 +21,7 @@ from torch.utils.data import TensorDataset
 import avalanche_ext
 from avalanche_ext import graph_arguments, run
 from avalanche_ext.cli import main
-from avalanche_ext.experiments import runner
+from avalanche_ext.experiments import checkpoints
 from avalanche_ext.experiments.identity import strategy_digest
 from avalanche_ext.experiments.results import find_results
 from benchmarks_graph import digits_graph, node_benchmark
@@ -115,14 +115,14 @@ def test_an_edit_starts_new_runs_in_a_row_of_their_own(edited):
 
 def test_it_tunes_on_its_own_grid_and_resumes(monkeypatch, caplog):
     text = f"{QUICK} --strategy anchor.py:anchor --tune"
-    save = runner.save_checkpoint
+    save = checkpoints.save_checkpoint
 
     def save_and_stop(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "save_checkpoint", save_and_stop)
+        patch.setattr(checkpoints, "save_checkpoint", save_and_stop)
         assert command(text) == 130
     assert command(text) == 0 and "after 1 experience" in caplog.text
     trials = find_results("runs/tuning")

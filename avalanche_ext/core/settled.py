@@ -42,5 +42,5 @@ class TaskParts(DynamicModule, nn.ModuleList):
     """A module for each task. Avalanche's adaptation need not go through them."""
 
     def __init__(self, modules: Any = ()) -> None:
-        super().__init__(auto_adapt=False)
+        DynamicModule.__init__(self, auto_adapt=False)
         self.extend(modules)

@@ -1,4 +1,4 @@
-"""One run, from its last finished experience to its result."""
+"""One run, from its last checkpoint to its result."""
 
 import copy
 from collections.abc import Callable, Iterator

@@ -7,7 +7,7 @@ import torch
 
 from avalanche_ext import cli
 from avalanche_ext.core import machine
-from avalanche_ext.experiments import runner
+from avalanche_ext.experiments import checkpoints, runner
 
 COMMAND = "run permuted-digits --strategy naive --set tasks=2 epochs=1 --out"
 
@@ -36,9 +36,9 @@ def test_a_run_takes_all_threads_and_resumes_with_as_many(tmp_path, monkeypatch)
         save(strategy, path)
         raise KeyboardInterrupt
 
-    save, command = runner.save_checkpoint, [*COMMAND.split(), str(tmp_path)]
+    save, command = checkpoints.save_checkpoint, [*COMMAND.split(), str(tmp_path)]
     with monkeypatch.context() as patch, runner.using_threads(2):
-        patch.setattr(runner, "save_checkpoint", stop)
+        patch.setattr(checkpoints, "save_checkpoint", stop)
         assert cli.main(command) == 130
     assert cli.main(command) == 0 and torch.get_num_threads() == 1
     (path,) = tmp_path.glob("*/result.json")

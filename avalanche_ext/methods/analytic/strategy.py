@@ -117,7 +117,7 @@ class Analytic(SummingTemplate):
     ) -> Any:
         """The labels of :meth:`answers`: a tensor or, for named classes, an array.
 
-        :param return_confidence: also return each answer's probability, which is slower.
+        :param return_confidence: also return each answer's probability. It is slower.
         """
         self._require_trained("predict")
         found = answers_for(self.month(data), nodes, 1, self.options, return_confidence)

@@ -201,7 +201,7 @@ class Graph2HyperModel(PerTaskModel):
 def _encode_smoothed(encoder: SGC, x: Tensor, smoothed: Tensor) -> _Encoded:
     """SGC can start from the gate's ``Â^K X``, and then needs few nodes at a time."""
     z = blank((len(x), encoder.out_channels), x)
-    for block in row_blocks(*z.shape, least=2048):
+    for block in row_blocks(len(z), z.shape[1], least=2048):
         encoded = encoder.from_smoothed(smoothed[block] @ encoder.projection)
         z[block] = nn.functional.normalize(encoded, dim=1)
     both = torch.cat([x, smoothed], dim=1, out=blank((len(x), 2 * x.shape[1]), x))

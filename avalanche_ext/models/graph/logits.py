@@ -19,7 +19,7 @@ __all__ = [
 MASKED = -1e4
 #: This far below the other logits, a class has a probability that rounds to zero.
 _OUT_OF_REACH = 20.0
-_LARGE = 100_000
+_MANY_LOGITS = 100_000
 
 
 class BalancedCrossEntropy(nn.Module):
@@ -35,24 +35,20 @@ class BalancedCrossEntropy(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         sizes = _class_sizes(labels, logits.shape[1])
         weight = (1 / sizes.clamp(min=1)).to(logits.dtype)
-        if logits.numel() < _LARGE or logits.is_cuda or self.reduction != "mean":
+        if logits.numel() < _MANY_LOGITS or logits.is_cuda or self.reduction != "mean":
             return nn.functional.cross_entropy(
                 logits, labels, weight, reduction=self.reduction
             )
         # The same loss, without the classes that are masked for every node, and with
         # nodes along the last axis. That halves a large Graph2Hyper step.
-        scores, places, version = getattr(logits, "_spread_from", (None, None, None))
-        if (
-            scores is not None
-            and version == logits._version
-            and sizes[places].sum() == len(labels)
-        ):
-            position = torch.zeros_like(sizes).index_copy_(
-                0, places, torch.arange(len(places))
-            )
-            return nn.functional.cross_entropy(
-                scores.T[None], position[labels][None], weight[places]
-            )
+        if origin := getattr(logits, "_spread_from", None):
+            scores, places, version = origin
+            if version == logits._version and sizes[places].sum() == len(labels):
+                position = torch.zeros_like(sizes)
+                position[places] = torch.arange(len(places))
+                return nn.functional.cross_entropy(
+                    scores.T[None], position[labels][None], weight[places]
+                )
         is_open = (logits.detach().amax(dim=0) > MASKED) | (sizes > 0)
         kept = logits.T.index_select(0, is_open.nonzero().flatten())
         labels = (is_open.cumsum(0) - 1)[labels]
