@@ -41,7 +41,7 @@ GRAPHS = COLUMNS[:2]
 @functools.cache
 def benchmark_of(column):
     if column == "HyperGKL":
-        return digit_tasks(1, 2)
+        return digit_tasks(1, 2, 3)
     setting = "task-il" if "task" in column else "class-il"
     return node_benchmark(planted_graph(size=15, noise=2), setting=setting)
 

@@ -109,6 +109,7 @@ _MOVED = {
 
 #: Classes that were renamed.
 _RENAMED = {
+    "_DenseInputs": "DenseInputs",
     "_MaskedNetwork": "MaskedNetwork",
     "_SubgraphReplayPlugin": "GraphMemoryPlugin",
 }

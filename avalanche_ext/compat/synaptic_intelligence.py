@@ -17,6 +17,12 @@ __all__ = ["CloneSnapshotsPlugin"]
 class CloneSnapshotsPlugin(SupervisedPlugin):
     """Turns SynapticIntelligence's views into copies before the weights move."""
 
+    def before_training(self, strategy: Any, **kwargs: Any) -> None:
+        # It goes by names, and would hand one skill's importance on to the next.
+        renewed = getattr(strategy.model, "renewed_parameters", ())
+        for plugin in _affected(strategy):
+            plugin.excluded_parameters.update(renewed)
+
     def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
         for plugin in _affected(strategy):
             _clone(plugin.ewc_data[0])

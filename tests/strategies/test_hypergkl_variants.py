@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from avalanche.training.plugins import GEMPlugin, LwFPlugin, ReplayPlugin
+from avalanche.training.plugins import (
+    GEMPlugin,
+    LwFPlugin,
+    ReplayPlugin,
+    SynapticIntelligencePlugin,
+)
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
@@ -244,9 +249,23 @@ def test_each_of_the_papers_networks_normalises_by_its_own_statistics():
         torch.testing.assert_close(network[1].running_mean, means, atol=0.02, rtol=0)
 
 
-@pytest.mark.parametrize("plugin", [GEMPlugin(8, 0.5), LwFPlugin(), ReplayPlugin(8)])
+@pytest.mark.parametrize(
+    "plugin",
+    [GEMPlugin(8, 0.5), LwFPlugin(), ReplayPlugin(8), SynapticIntelligencePlugin(1)],
+)
 def test_composed_skills_refuse_what_would_train_old_tasks(plugin):
     with pytest.raises(ValueError, match="frozen"):
         hypergkl(variant="composed", plugins=[plugin]).train(
             digit_tasks(1).train_stream
         )
+
+
+def test_synaptic_intelligence_holds_no_skill_to_an_earlier_ones_importance():
+    def learned(*plugins):
+        torch.manual_seed(0)
+        strategy = hypergkl(epsilon=0, plugins=plugins)
+        strategy.train(digit_tasks(1, 2).train_stream)
+        return strategy.model.decoder.basis
+
+    # The second task trains only weights that the first did not have.
+    assert learned(SynapticIntelligencePlugin(1e3)).equal(learned())

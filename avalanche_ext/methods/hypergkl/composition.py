@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from avalanche.training.plugins import AGEMPlugin, GEMPlugin, LwFPlugin, ReplayPlugin
+from avalanche.training import plugins
 from torch import Tensor
 
 from avalanche_ext.methods.hypergkl.association import fit_association, likely_skills
@@ -18,6 +18,14 @@ from avalanche_ext.plugins.base import MethodPlugin, Strategy, Turn
 from avalanche_ext.plugins.task_data import current_task, take, validation_split
 
 __all__ = ["CompositionPlugin"]
+
+_PROTECTING = (
+    plugins.AGEMPlugin,
+    plugins.GEMPlugin,
+    plugins.LwFPlugin,
+    plugins.ReplayPlugin,
+    plugins.SynapticIntelligencePlugin,
+)
 
 #: The most training and validation samples that rank skills, and that fit a head.
 _RANKING_SAMPLES, _HEAD_SAMPLES = 512, 5000
@@ -52,7 +60,7 @@ class CompositionPlugin(MethodPlugin):
     def check(self, strategy: Strategy[Any]) -> None:
         super().check(strategy)
         for plugin in strategy.plugins:
-            if isinstance(plugin, AGEMPlugin | GEMPlugin | LwFPlugin | ReplayPlugin):
+            if isinstance(plugin, _PROTECTING):
                 raise ValueError(
                     f"{type(plugin).__name__} has nothing to protect: with "
                     "variant=composed, all that an old task uses is frozen."

@@ -37,6 +37,8 @@ class SkillNetwork(MultiHeadNetwork):
     """
 
     change: nn.Parameter | None
+    #: These names stand for other weights in each task.
+    renewed_parameters = ("change",)
     keeps_weights = False
     grows = False
 
