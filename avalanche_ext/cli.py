@@ -1,8 +1,6 @@
 """The ``avalanche-ext`` command. It imports torch only once there is work for it."""
 
 import argparse
-import atexit
-import gc
 import logging
 import os
 import shlex
@@ -13,6 +11,7 @@ from typing import Any, get_args
 
 from avalanche_ext.core import user_code
 from avalanche_ext.core.errors import describe_failure, plain_warnings
+from avalanche_ext.core.imports import skip_libraries_in_collections
 from avalanche_ext.core.interrupts import insisting_on_ctrl_c
 from avalanche_ext.core.reading import ROLES, Reading, parse_columns
 from avalanche_ext.core.storage import MANIFEST
@@ -63,8 +62,7 @@ def _prepare_process() -> None:
     # Threads that spin while they wait make a run several times slower on a busy
     # machine. OpenMP reads this when torch is imported.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # Python would otherwise go through all of torch's objects before it exits.
-    atexit.register(gc.freeze)
+    skip_libraries_in_collections()
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ from avalanche.benchmarks.scenarios import OnlineCLExperience
 
 from avalanche_ext.core.tensor_streams import Samples
 
-__all__ = ["complete", "is_piece", "task_of"]
+__all__ = ["complete", "is_piece", "parts_of", "task_of"]
 
 
 def is_piece(experience: Any) -> bool:
@@ -19,11 +19,16 @@ def is_piece(experience: Any) -> bool:
 
 def task_of(experience: Any) -> int | None:
     """Its task's position in the benchmark. None for a piece that mixes tasks."""
-    experience = experience.logging()
-    if not is_piece(experience):
-        return experience.current_experience
-    origin = experience.origin_experience
+    with experience.no_attribute_masking():
+        if not is_piece(experience):
+            return experience.current_experience
+        origin = experience.origin_experience
     return None if origin is None else task_of(origin)
+
+
+def parts_of(experience: Any) -> list[tuple[Any, slice]]:
+    """The experiences that were joined into this one, and the samples of each."""
+    return getattr(experience, "joined_parts", None) or [(experience, slice(None))]
 
 
 def complete(experience: Any, *, task_labels: bool = False) -> Any:

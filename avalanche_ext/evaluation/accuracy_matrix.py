@@ -12,7 +12,7 @@ from avalanche.evaluation.metric_results import MetricValue
 from avalanche.logging import TensorboardLogger, WandBLogger
 from torch import Tensor
 
-from avalanche_ext.core.experiences import complete, is_piece, task_of
+from avalanche_ext.core.experiences import complete, is_piece, parts_of, task_of
 from avalanche_ext.evaluation.figures import matrix_image
 from avalanche_ext.evaluation.scores import answers, metric_of, score
 
@@ -41,6 +41,8 @@ class AccuracyMatrix(PluginMetric[dict[str, list[list[float | None]]]]):
 
     #: Whether the tasks that a loaded model knows count as learned.
     counts_loaded_tasks = True
+    #: Whether the coming evaluations draw the matrix, if a logger can show it.
+    draws = True
     _has_loaded_step = False
     _has_trained = True
     _metric = "accuracy"
@@ -172,12 +174,17 @@ class AccuracyMatrix(PluginMetric[dict[str, list[list[float | None]]]]):
             return None
         batches = self._cache_batches[stream, task]
         labels, given = map(torch.cat, zip(*batches, strict=True))
-        accuracy = score(self._metric, given, labels)
-
-        self._rows[stream].setdefault(len(self._steps) - 1, {})[task] = accuracy
+        scores: dict[Any, float] = {
+            task_of(part): score(self._metric, given[rows], labels[rows])
+            for part, rows in parts_of(strategy.experience)
+        }
+        self._rows[stream].setdefault(len(self._steps) - 1, {}).update(scores)
         self._evaluated.add(stream)
-        name = f"Task{self._word}/{stream}/{task:03d}"
-        return [MetricValue(self, name, accuracy, strategy.clock.train_iterations)]
+        name, step = f"Task{self._word}/{stream}", strategy.clock.train_iterations
+        return [
+            MetricValue(self, f"{name}/{task:03d}", value, step)
+            for task, value in scores.items()
+        ]
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         self._cache_batches = {}
@@ -192,7 +199,7 @@ class AccuracyMatrix(PluginMetric[dict[str, list[list[float | None]]]]):
             )
             if getattr(getattr(strategy.experience, "graph", None), "is_timed", False):
                 values[f"ForwardAccuracy/{stream}"] = self.forward_accuracy(stream)
-            if is_whole and _shows_pictures(strategy):
+            if is_whole and self.draws and _shows_pictures(strategy):
                 values[f"{self._word}Matrix/{stream}"] = self._picture(stream)
         for name in values:
             # Avalanche would return an earlier evaluation's value in place of none.

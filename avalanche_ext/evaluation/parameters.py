@@ -37,6 +37,7 @@ _IN_HAND = {
     "replay_loader",
     "w_bef",
 }
+_PLAIN = int, float, str, type(None)
 _NOT_STORED = (
     CLExperience,
     CLScenario,
@@ -104,7 +105,8 @@ class ParameterCounts(PluginMetric[dict[str, int]]):
 
 def _numbers(value: Any, seen: dict[int, Any]) -> int:
     """``seen`` holds what is counted already, so that Python cannot reuse its id."""
-    if isinstance(value, int | float | str | None):
+    # Most values are a module's empty tables of hooks.
+    if isinstance(value, _PLAIN) or (isinstance(value, dict | set) and not value):
         return 0
     if id(value) in seen or isinstance(value, _NOT_STORED):
         return 0

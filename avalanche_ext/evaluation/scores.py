@@ -1,9 +1,9 @@
 """A task's score, from a model's logits."""
 
+from statistics import fmean
 from typing import Any
 
-import torch
-from sklearn.metrics import roc_auc_score
+import numpy as np
 from torch import Tensor
 
 from avalanche_ext.core.task_kinds import NODE_PERIODS
@@ -27,11 +27,13 @@ def answers(metric: str, logits: Tensor) -> Tensor:
 
 def score(metric: str, given: Tensor, labels: Tensor) -> float:
     """From 0 to 1. Labels of one kind have no ROC-AUC, which then counts as 0.5."""
+    truth = labels.numpy()
     if metric == "roc_auc":
-        if labels.min() == labels.max():
+        from sklearn.metrics import roc_auc_score  # Slow to import.
+
+        if truth.min() == truth.max():
             return 0.5
-        return float(roc_auc_score(labels.numpy(), given.float().numpy()))
-    groups = labels if metric == "balanced_accuracy" else torch.zeros_like(labels)
-    sizes = groups.bincount()
-    hits = groups.bincount(weights=(given == labels).double())
-    return (hits / sizes)[sizes > 0].mean().item()
+        return float(roc_auc_score(truth, given.float().numpy()))
+    groups = truth if metric == "balanced_accuracy" else np.zeros_like(truth)
+    sizes, hits = np.bincount(groups), np.bincount(groups, given.numpy() == truth)
+    return fmean(hits[sizes > 0] / sizes[sizes > 0])

@@ -7,7 +7,7 @@ from typing import Any
 from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import MetricValue
 
-from avalanche_ext.core.experiences import complete, is_piece, task_of
+from avalanche_ext.core.experiences import complete, is_piece, parts_of, task_of
 
 __all__ = ["TaskIdAccuracy"]
 
@@ -49,17 +49,19 @@ class TaskIdAccuracy(PluginMetric[dict[str, float]]):
         self._cache_begun: set[tuple] = set()
 
     def after_eval_iteration(self, strategy: Any) -> None:
-        model, experience = strategy.model, strategy.experience
+        model, stream = strategy.model, strategy.experience.origin_stream.name
+        if not getattr(model, "infers_task", False):
+            return
         has_learned = getattr(model, "has_learned", lambda experience: True)
-        if getattr(model, "infers_task", False) and has_learned(experience):
-            key = experience.origin_stream.name, task_of(experience)
-            if key not in self._cache_begun:
-                self._cache_begun.add(key)
-                self._counts[key] = [0, 0]
-            predicted = strategy.mb_output.argmax(dim=1)
-            own = predicted.new_tensor(sorted(_classes_of_task(experience)))
-            self._counts[key][0] += int((predicted[:, None] == own).sum())
-            self._counts[key][1] += len(predicted)
+        predicted = strategy.mb_output.argmax(dim=1).tolist()
+        for part, rows in parts_of(strategy.experience):
+            if has_learned(part):
+                key, own = (stream, task_of(part)), set(_classes_of_task(part))
+                if key not in self._cache_begun:
+                    self._cache_begun.add(key)
+                    self._counts[key] = [0, 0]
+                self._counts[key][0] += sum(map(own.__contains__, predicted[rows]))
+                self._counts[key][1] += len(predicted[rows])
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         step = strategy.clock.train_iterations

@@ -1,6 +1,7 @@
 """One run, from its last checkpoint to its result."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
@@ -21,12 +22,13 @@ from avalanche_ext.experiments.checkpoints import Checkpoints
 from avalanche_ext.experiments.costs import Costs
 from avalanche_ext.experiments.discovery import find_method
 from avalanche_ext.experiments.fingerprints import fingerprint
-from avalanche_ext.experiments.named_methods import NamedMethod
+from avalanche_ext.experiments.named_methods import DeclaredMethod, NamedMethod
 from avalanche_ext.experiments.plan import Run, source_of
 from avalanche_ext.experiments.progress import run_loggers
 from avalanche_ext.experiments.results import read_result, write_result
 from avalanche_ext.experiments.scoring import (
     attach_scorer,
+    joined_if_possible,
     make_scorer,
     routing_of,
     scorer_of,
@@ -43,6 +45,7 @@ __all__ = [
 ]
 
 CHECKPOINT = "checkpoint.pkl"
+_MOST_PICTURES = 10
 _LIBRARIES = ["avalanche-ext", "avalanche-lib", "torch", "torch-geometric", "numpy"]
 
 
@@ -185,21 +188,34 @@ def _learn(run: Run, benchmark: Any, strategy: Any, resumes: bool) -> None:
     threads = (run.settings["threads"] or 1) if done else torch.get_num_threads()
     torch.set_num_threads(vars(scorer).setdefault("threads", threads))
     title = f"{run.dataset} {run.strategy} seed {run.seed}"
+    # A picture takes longer than a small task.
+    pictures_apart = math.ceil(len(steps) / _MOST_PICTURES)
+    # A user's plugins and metrics may expect one task in an experience.
+    is_ours = resumes and isinstance(
+        find_method(run.task_kind, run.request), DeclaredMethod
+    )
+
+    def evaluate(tasks: Any) -> None:
+        strategy.eval(
+            joined_if_possible(strategy, benchmark, tasks) if is_ours else tasks
+        )
+
     with run_loggers(run.folder, title, done * epochs, len(steps) * epochs) as loggers:
-        for step in steps[done:]:
+        for number, step in enumerate(steps[done:], done + 1):
             scorer.loggers = loggers
+            scorer.metrics[0].draws = (len(steps) - number) % pictures_apart == 0
             # Evaluation between epochs, for early stopping, never sees the test stream.
             watched = valid and [[valid[e.current_experience] for e in step]]
             with scorer.costs.measure("train"):
                 strategy.train(step, eval_streams=watched)
             with scorer.costs.measure("eval"):
-                strategy.eval(scored[: step[-1].current_experience + 1])
+                evaluate(scored[: step[-1].current_experience + 1])
                 if (ahead := _forward_stream(run, benchmark)) and step is not steps[-1]:
                     strategy.eval(
                         benchmark.streams[ahead][step[-1].current_experience + 1]
                     )
                 if step is steps[-1] and run.settings["test"] and valid:
-                    strategy.eval(valid)
+                    evaluate(valid)
             # Loggers hold open files, and the path of a folder that may move.
             scorer.loggers = []
             scorer.reset_last_metrics()

@@ -6,11 +6,22 @@ from avalanche.logging import BaseLogger
 from avalanche.training import JointTraining
 from avalanche.training.plugins import EvaluationPlugin
 
-from avalanche_ext.core.task_kinds import TaskKind
+from avalanche_ext.core.task_kinds import NODE_CLASSES, TaskKind
 from avalanche_ext.evaluation import continual_metrics
 from avalanche_ext.experiments.costs import Costs
+from benchmarks_graph.scenarios.node_streams import joined
 
-__all__ = ["attach_scorer", "make_scorer", "routing_of", "scorer_of", "steps_of"]
+__all__ = [
+    "attach_scorer",
+    "joined_if_possible",
+    "make_scorer",
+    "routing_of",
+    "scorer_of",
+    "steps_of",
+]
+
+#: In a larger graph, a task's own work outweighs that of Avalanche's loop.
+_MOST_JOINED_NODES = 50_000
 
 
 def make_scorer(kind: TaskKind) -> EvaluationPlugin:
@@ -47,3 +58,18 @@ def routing_of(strategy: Any) -> str:
         getattr(part, "routing", None) for part in (strategy, *strategy.plugins)
     ]
     return next((kind for kind in ("task", "pooled") if kind in declared), "node")
+
+
+def joined_if_possible(strategy: Any, benchmark: Any, experiences: Any) -> Any:
+    """What one of our methods evaluates to score these experiences.
+
+    Where a node's answer does not depend on its task or its batch, small tasks share
+    one batch. A hundred tasks would otherwise go through Avalanche's loop 5,050 times.
+    """
+    can_join = (
+        getattr(benchmark, "task_kind", None) is NODE_CLASSES
+        and benchmark.graph.setting == "class-il"
+        and routing_of(strategy) == "node"
+        and benchmark.graph.num_nodes <= min(strategy.eval_mb_size, _MOST_JOINED_NODES)
+    )
+    return joined(list(experiences)) if can_join else experiences

@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.datasets import load_digits
 from torch_geometric.data import Data
 
 from avalanche_ext.core.tensor_streams import Origin
@@ -32,6 +31,8 @@ def digits_graph() -> Data:
 
 @cache
 def _digits() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_digits  # Slow to import.
+
     pixels, labels = load_digits(return_X_y=True)
     distances = cdist(pixels, pixels, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)

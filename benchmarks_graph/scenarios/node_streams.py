@@ -1,5 +1,8 @@
 """The streams of a node benchmark."""
 
+import copy
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,16 @@ from avalanche_ext.core.errors import DataError
 from avalanche_ext.core.experiences import is_piece
 from avalanche_ext.core.shared_data import digest_of
 from avalanche_ext.core.task_kinds import NODE_CLASSES, NODE_PERIODS
-from avalanche_ext.core.tensor_streams import Samples, StreamBenchmark, take
+from avalanche_ext.core.tensor_streams import (
+    BatchedDataset,
+    Samples,
+    StreamBenchmark,
+    take,
+)
 from benchmarks_graph.graph.stages import Graph
 from benchmarks_graph.scenarios.splits import Split
 
-__all__ = ["GraphBenchmark", "NodeSamples"]
+__all__ = ["GraphBenchmark", "NodeSamples", "joined"]
 
 
 class NodeSamples(Samples):
@@ -101,3 +109,21 @@ class GraphBenchmark(StreamBenchmark):
     def data_fingerprint(self) -> str:
         """A digest of the features, edges and labels, for any seed and tasks."""
         return digest_of([*self.graph.whole_content(), self._labels])[:16]
+
+
+def joined(experiences: Sequence[Any]) -> Any:
+    """The last of these class-IL experiences, with the nodes of them all.
+
+    It is for evaluation. Our metrics score each part on its own.
+    """
+    samples = [experience.dataset.sources[0] for experience in experiences]
+    nodes = torch.cat([part.nodes for part in samples])
+    labels = torch.cat([part.labels for part in samples])
+    bounds = pairwise(accumulate(map(len, samples), initial=0))
+    whole = copy.copy(experiences[-1])
+    whole._dataset = BatchedDataset.of(NodeSamples(nodes, labels, 0))
+    whole.joined_parts = [
+        (experience, slice(*ends))
+        for experience, ends in zip(experiences, bounds, strict=True)
+    ]
+    return whole

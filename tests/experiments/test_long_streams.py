@@ -1,15 +1,21 @@
 """What keeps a stream of many small tasks cheap."""
 
+import json
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from matplotlib import colormaps
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from avalanche_ext.cli import main
 from avalanche_ext.core.settled import Settled
 from avalanche_ext.evaluation.figures import matrix_image
-from avalanche_ext.experiments import checkpoints
+from avalanche_ext.experiments import checkpoints, scoring
+from tests.cases import Case
+from tests.test_resume import arguments
 
 
 @pytest.mark.parametrize(
@@ -54,3 +60,35 @@ def test_the_picture_of_a_matrix_has_its_cells_in_place(size):
     )
     assert below[0] > first[0] and below[1] == first[1]
     assert last[0] == below[0] and last[1] > below[1]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("digits-graph", "graph2hyper", ("routing=node",)),
+        Case("digits-graph", "analytic", ("edges=growing",)),
+        Case("digits-graph", "gdumb"),
+        Case("digits-graph", "oodcil"),
+        Case("digits-graph", "replay", ("batch_size=100",)),
+    ],
+    ids=str,
+)
+def test_tasks_in_one_batch_get_the_scores_that_they_get_alone(
+    case, tmp_path, monkeypatch
+):
+    def scores(out):
+        assert main(arguments(case, out)) == 0
+        (folder,) = out.iterdir()
+        result = json.loads((folder / "result.json").read_text())
+        board = EventAccumulator(str(folder)).Reload()
+        curves = {
+            tag: [(point.step, point.value) for point in board.Scalars(tag)]
+            for tag in board.Tags()["scalars"]
+        }
+        return curves, [result[key] for key in result if "accuracy" in key]
+
+    with mock.patch.object(scoring, "joined", wraps=scoring.joined) as joining:
+        together = scores(tmp_path / "together")
+    assert joining.called and "TaskAccuracy/test/001" in together[0]
+    monkeypatch.setattr(scoring, "joined", list)
+    assert together == scores(tmp_path / "alone")

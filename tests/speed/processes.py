@@ -36,7 +36,8 @@ def python(source, *arguments):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=SCRATCH,
-        env={**os.environ, "PYTHONPATH": str(source)},
+        # An installed package has its bytecode.
+        env={**os.environ, "PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""},
         capture_output=True,
         text=True,
     )

@@ -267,5 +267,6 @@ def test_synaptic_intelligence_holds_no_skill_to_an_earlier_ones_importance():
         strategy.train(digit_tasks(1, 2).train_stream)
         return strategy.model.decoder.basis
 
-    # The second task trains only weights that the first did not have.
-    assert learned(SynapticIntelligencePlugin(1e3)).equal(learned())
+    # Beside the hypergraph, the second task trains only weights that the first lacked.
+    plugin = SynapticIntelligencePlugin(1e3, excluded_parameters=["hypergraph"])
+    assert learned(plugin).equal(learned())

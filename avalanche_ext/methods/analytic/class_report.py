@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
 from torch import Tensor
 
 from avalanche_ext.methods.analytic.known_labels import propagate_labels
@@ -18,6 +17,8 @@ def class_report(
     month: Month, nodes: Tensor, truth: Sequence[ClassName], uses_labels: bool
 ) -> dict[str, Any]:
     """Entries for ``result.json``, from nodes whose labels ``month`` does not hold."""
+    from sklearn.metrics import precision_recall_fscore_support  # Slow to import.
+
     learner = month.learner
     known = month.known_labels.index_fill(0, nodes, -1)
     spread = propagate_labels(month.smoothing, known, len(learner.names))[nodes]

@@ -6,12 +6,13 @@ Models for Continual Learning", which AL-GNN brought to graphs.
 """
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor, nn
 
 from avalanche_ext.methods.analytic.random_features import RandomFeatures
+from avalanche_ext.models.graph.cache import SnapshotCache
 from benchmarks_graph.graph.snapshot import Snapshot
 
 __all__ = ["RidgeRouter"]
@@ -22,6 +23,8 @@ MAX_NODES_A_CLASS = 5_000
 _WEAKEST, _STRONGEST = -7, 3
 #: Turns ridge scores into logits. It changes confidences, and no prediction.
 _SHARPNESS = 8.0
+#: A graph this small keeps its vectors, since each later task asks about it again.
+_FEW_NODES = 100
 
 
 class _Moments(nn.Module):
@@ -126,7 +129,20 @@ class RidgeRouter(nn.Module):
 
     def forward(self, snapshot: Snapshot, rows: Tensor) -> Tensor:
         """``[len(rows), classes]``: near 1 for a node's class, near 0 for others."""
+        if snapshot.num_nodes <= _FEW_NODES:
+            return self._all_vectors(snapshot)[rows] @ self.weight
         return torch.cat([z @ self.weight for z in self.features(snapshot, rows)])
+
+    @cached_property
+    def _cache_vectors(self) -> SnapshotCache:
+        return SnapshotCache(max_nodes=10_000)
+
+    def _all_vectors(self, snapshot: Snapshot) -> Tensor:
+        def compute() -> Tensor:
+            rows = torch.arange(snapshot.num_nodes)
+            return torch.cat(list(self.features(snapshot, rows)))
+
+        return self._cache_vectors.get(snapshot, self.weight.device, compute)
 
     def logits(self, snapshot: Snapshot, rows: Tensor) -> Tensor:
         """The scores, on a scale where their softmax serves as a confidence."""

@@ -62,10 +62,8 @@ class ClassBook:
     def columns(self, graph: Graph | GraphSet, numbers: Sequence[int]) -> list[int]:
         """These classes as ``graph``'s labels. Those that it lacks come after all."""
         label_of = {str(name): label for label, name in enumerate(graph.class_names)}
-        return [
-            label_of.get(str(self.names[number]), graph.num_classes + number)
-            for number in numbers
-        ]
+        past = graph.num_classes
+        return [label_of.get(str(self.names[n]), past + n) for n in numbers]
 
     def as_logits(
         self, scores: Tensor, graph: Graph | GraphSet, numbers: Sequence[int]
