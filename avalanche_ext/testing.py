@@ -24,6 +24,7 @@ from avalanche_ext.experiments.discovery import find_method
 from avalanche_ext.experiments.identity import plan_on_object
 from avalanche_ext.experiments.plan import plan_grid
 from avalanche_ext.experiments.scoring import routing_of, scorer_of, steps_of
+from avalanche_ext.experiments.threads import using_threads
 
 __all__ = ["check_method"]
 
@@ -51,7 +52,7 @@ def check_method(
     subject, broken = Subject(method, benchmark, **settings), []
     for check in CHECKS:
         try:
-            with runner.using_threads(1), without_deprecations():
+            with using_threads(1), without_deprecations():
                 check(subject)
         except BrokenPromise as error:
             broken.append(f"- {error}")

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 # Test processes share the cores, here and in the commands that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+threadpool_limits(1, "blas")
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,11 @@
 
 import copy
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from torch.nn.functional import cross_entropy
 
@@ -16,14 +18,16 @@ from avalanche_ext.models.graph.feature_scaler import FeatureScaler
 from avalanche_ext.models.graph.logits import MASKED, BalancedCrossEntropy, spread_over
 from avalanche_ext.testing import outputs
 from benchmarks_graph import node_benchmark
-from benchmarks_graph.graph import stages
+from benchmarks_graph.graph import sparse, stages
 from tests.graphs import SMALL, learn, planted_graph
 from tests.vision import silent
 
 
 def count_all_as_large(monkeypatch):
     for name, module in list(sys.modules.items()):
-        if name.startswith("avalanche_ext.") and "LARGE" in vars(module):
+        if name.startswith(("avalanche_ext.", "benchmarks_graph.")) and "LARGE" in vars(
+            module
+        ):
             monkeypatch.setattr(module, "LARGE", 1)
     monkeypatch.setattr(large_arrays, "_BLOCK", 100)
     monkeypatch.setattr(logits_module, "_MANY_LOGITS", 1)
@@ -35,11 +39,13 @@ def count_all_as_large(monkeypatch):
     ("kind", "options"),
     [
         (Graph2Hyper, SMALL),
+        (Graph2Hyper, {**SMALL, "code_size": 8}),
+        (Graph2Hyper, {**SMALL, "code_size": 8, "variant": "train-both"}),
         (Graph2Hyper, {**SMALL, "gate": "raw"}),
         (Graph2Hyper, {**SMALL, "routing": "node"}),
         (Analytic, {"size": 64}),
     ],
-    ids=["pooled", "raw gate", "node", "analytic"],
+    ids=["pooled", "short code", "train both", "raw gate", "node", "analytic"],
 )
 def test_a_stream_gives_the_same_logits(kind, options, edges, monkeypatch):
     def logits():
@@ -97,3 +103,19 @@ def test_an_old_task_gives_up_its_features_and_gets_them_back(monkeypatch):
     assert "x" not in vars(first)
     for snapshot in (copy.deepcopy(first), first):
         assert np.array_equal(snapshot.x, data.x[members].numpy())
+
+
+def test_a_product_in_tiles_and_its_gradient_are_the_dense_ones(monkeypatch):
+    count_all_as_large(monkeypatch)
+    monkeypatch.setattr(sparse, "_TILE_ROWS", 70)
+    matrix = torch.randn(90, 160).relu()
+    matrix[3], matrix[:, 5] = 0, 0
+    x = torch.randn(160, 75, requires_grad=True)
+    with mock.patch.object(
+        sparse, "_tiled_product", wraps=sparse._tiled_product
+    ) as way:
+        products = sparse.SparseMatrix(sp.csr_array(matrix.numpy())) @ x, matrix @ x
+        gradients = [torch.autograd.grad(y.square().sum(), x) for y in products]
+    assert way.call_count == 2
+    torch.testing.assert_close(*products, rtol=0, atol=1e-4)
+    torch.testing.assert_close(*gradients, rtol=0, atol=1e-2)

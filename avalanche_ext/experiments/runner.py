@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -34,6 +34,7 @@ from avalanche_ext.experiments.scoring import (
     scorer_of,
     steps_of,
 )
+from avalanche_ext.experiments.threads import set_threads, using_threads
 
 __all__ = [
     "build",
@@ -41,7 +42,6 @@ __all__ = [
     "build_strategy",
     "execute",
     "record",
-    "using_threads",
 ]
 
 CHECKPOINT = "checkpoint.pkl"
@@ -58,17 +58,6 @@ def execute(run: Run) -> dict[str, Any]:
         with costs.measure("build"):
             benchmark, strategy = build(run)
         return record(run, benchmark, strategy, costs)
-
-
-@contextmanager
-def using_threads(count: int | None) -> Iterator[None]:
-    """Give torch this many threads in a block, or else this process's share."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or max(before // machine.worker_count(), 1))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def record(
@@ -186,7 +175,7 @@ def _learn(run: Run, benchmark: Any, strategy: Any, resumes: bool) -> None:
     scorer, epochs = scorer_of(strategy), strategy.train_epochs
     # Other threads would round differently. The first release's checkpoints had one.
     threads = (run.settings["threads"] or 1) if done else torch.get_num_threads()
-    torch.set_num_threads(vars(scorer).setdefault("threads", threads))
+    set_threads(vars(scorer).setdefault("threads", threads))
     title = f"{run.dataset} {run.strategy} seed {run.seed}"
     # A picture takes longer than a small task.
     pictures_apart = math.ceil(len(steps) / _MOST_PICTURES)

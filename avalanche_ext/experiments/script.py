@@ -22,6 +22,7 @@ from avalanche_ext.experiments.named_methods import FunctionMethod
 from avalanche_ext.experiments.plan import Run, plan_grid
 from avalanche_ext.experiments.results import read_result
 from avalanche_ext.experiments.scoring import scorer_of
+from avalanche_ext.experiments.threads import using_threads
 
 __all__ = ["run"]
 
@@ -91,7 +92,7 @@ def run(
             _log.warning("This run replaces its earlier self, %s.", planned.folder.name)
     _warn_of_repeat(planned)
     try:
-        with runner.using_threads(planned.settings["threads"]):
+        with using_threads(planned.settings["threads"]):
             return runner.record(planned, benchmark, strategy, Costs(), resumes=is_text)
     finally:
         scorer.loggers = []

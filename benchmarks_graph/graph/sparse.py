@@ -1,5 +1,6 @@
 """Sparse matrices between SciPy, which slices them, and torch, which multiplies."""
 
+import math
 import warnings
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,15 @@ import torch
 from torch import Tensor
 
 from avalanche_ext.core.devices import to_device
+from avalanche_ext.core.large_arrays import LARGE, blank
 
 __all__ = ["SparseMatrix", "to_scipy_csr", "to_torch_csr"]
 
 #: From this width on, a CPU multiplies two to three times faster by embedding_bag.
 _WIDE = 16
+#: This much of a dense matrix stays in a processor's cache.
+_TILE_ROWS, _TILE_COLUMNS = 32_768, 64
+_LEAST_REUSE = 20
 
 
 def to_torch_csr(matrix: sp.sparray | sp.spmatrix) -> Tensor:
@@ -71,18 +76,37 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
         ctx.matrix = matrix
-        csr, dense = matrix.tensor, dense.contiguous()
         if dense.is_cuda or dense.shape[1] < _WIDE:
-            return csr @ dense
-        return torch.nn.functional.embedding_bag(
-            csr.col_indices(),
-            dense.detach(),
-            csr.crow_indices(),
-            mode="sum",
-            per_sample_weights=csr.values(),
-            include_last_offset=True,
-        )
+            return matrix.tensor @ dense.contiguous()
+        # Tiles pay where each serves many rows, and gives each of them many entries.
+        tiles = math.ceil(len(dense) / _TILE_ROWS)
+        reuse = matrix.host.nnz / max(len(dense), tiles * matrix.shape[0], 1)
+        if dense.numel() >= LARGE and reuse >= _LEAST_REUSE:
+            return _tiled_product(matrix.host, dense)
+        return _bag_product(matrix.tensor, dense)
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         return None, ctx.matrix.T @ gradient
+
+
+def _bag_product(csr: Tensor, dense: Tensor) -> Tensor:
+    return torch.nn.functional.embedding_bag(
+        csr.col_indices(),
+        dense.detach().contiguous(),
+        csr.crow_indices(),
+        mode="sum",
+        per_sample_weights=csr.values(),
+        include_last_offset=True,
+    )
+
+
+def _tiled_product(matrix: sp.csr_array, dense: Tensor) -> Tensor:
+    result = blank((matrix.shape[0], dense.shape[1]), dense).zero_()
+    for start in range(0, len(dense), _TILE_ROWS):
+        rows = slice(start, start + _TILE_ROWS)
+        part = to_torch_csr(matrix[:, rows])
+        for first in range(0, dense.shape[1], _TILE_COLUMNS):
+            columns = slice(first, first + _TILE_COLUMNS)
+            result[:, columns] += _bag_product(part, dense[rows, columns])
+    return result

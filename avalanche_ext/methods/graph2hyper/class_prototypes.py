@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from avalanche_ext.core.large_arrays import as_columns
+from avalanche_ext.core.large_arrays import LARGE, as_columns
 from benchmarks_graph.graph.adjacency import Adjacency
 from benchmarks_graph.graph.snapshot import Features
 from benchmarks_graph.graph.sparse import SparseMatrix
@@ -26,7 +27,11 @@ class DenseInputs(NamedTuple):
         return DenseInputs(as_columns(self.columns, rows))
 
     def weighted_by(self, weight: Tensor) -> Tensor:
-        return weight.flatten(1).to(self.columns.device) @ self.columns
+        weight = weight.flatten(1).to(self.columns.device)
+        if self.columns.numel() < LARGE:
+            return weight @ self.columns
+        # The softmax reads only differences, so two classes need one product.
+        return pad((weight[1:] - weight[0]) @ self.columns, (0, 0, 1, 0))
 
 
 class _SparseInputs(NamedTuple):
