@@ -30,8 +30,8 @@ _PROTOCOL_FLAGS = "setting", "edges", "split"
 _WORDS: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
 
 _DEMO = [
-    ("digits-graph", ["graph2hyper"], ["routing=pooled,node", "epochs=50"]),
-    ("digits-graph", ["naive", "ewc", "lwf", "gem"], ["epochs=50"]),
+    ("digits-graph", ["analytic"], []),
+    ("digits-graph", ["graph2hyper", "naive", "ewc", "lwf", "gem"], ["epochs=50"]),
     ("paired-digits", ["hypergkl", "independent", "naive"], []),
 ]
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,11 @@ from threadpoolctl import threadpool_limits
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 threadpool_limits(1, "blas")
+
+
+def pytest_collection_finish():
+    # The collector would go through all of torch's objects again and again.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Nothing is lost to a kill, a full disk or Ctrl-C."""
 
 import contextlib
+import gc
 import json
 import multiprocessing
 import os
@@ -68,6 +69,7 @@ def sabotage_checkpoint(number, how):
 
 
 def child(argv, log, mishap):
+    gc.freeze()  # A collection would copy every page that the server shares.
     if mishap:
         mishap[0](*mishap[1:])
     with open(log, "w") as file, contextlib.redirect_stderr(file):
