@@ -1,5 +1,6 @@
 """The rows of ``make bench`` that a user waits for, in wall-clock seconds."""
 
+import gzip
 import timeit
 
 import numpy as np
@@ -60,10 +61,14 @@ def growing_edges(graph):
 
 def small_table(table):
     """Each with the method that its manual gives for a table."""
+    # The release reads no compressed table.
+    (plain := SCRATCH / table.name).mkdir()
+    for name in ("nodes.csv", "edges.csv"):
+        (plain / name).write_bytes(gzip.decompress((table / f"{name}.gz").read_bytes()))
     spent = []
     for source, strategy in [(release(), "graph2hyper"), (TODAY, "analytic")]:
-        model = run(source, table, strategy)[2]
-        flags = "--data", table, "--out", SCRATCH / f"{strategy}.csv"
+        model = run(source, plain, strategy)[2]
+        flags = "--data", plain, "--out", SCRATCH / f"{strategy}.csv"
         spent.append(min(command(source, "predict", model, *flags) for _ in range(3)))
     return faster("predict on airports, release and today", *spent, 2)
 
