@@ -1,9 +1,11 @@
 import subprocess
 import sys
 
+import pandas as pd
+
 from avalanche_ext import Analytic
 from benchmarks_graph import read_graph
-from tests.shop import catalogue, export
+from tests.shop import catalogue, chain, export
 
 SCRIPT = """
 import importlib, pkgutil
@@ -43,9 +45,12 @@ def test_importing_changes_no_global_state_and_a_run_prints_no_warning(tmp_path)
     assert "Warning" not in done.stderr
 
 
-def test_predict_with_an_analytic_model_does_not_wait_for_avalanche(tmp_path):
-    table = export(tmp_path / "table", catalogue("Books", "Ships"))
-    Analytic(size=64).fit(read_graph(table)).save(tmp_path / "model")
+def test_predict_with_an_analytic_model_waits_for_no_slow_library(tmp_path):
+    nodes = catalogue("Books", "Toys", noise=1).assign(time=range(60))
+    nodes.loc[::4, "label"] = ""
+    table = export(tmp_path / "table", nodes, chain(nodes).assign(weight=range(1, 60)))
+    graph = read_graph(table)
+    (model := Analytic(size=64).fit(graph)).save(tmp_path / "model")
     command = "-m avalanche_ext predict model --data table --out labels.csv"
     done = subprocess.run(
         [sys.executable, "-X", "importtime", *command.split()],
@@ -53,6 +58,12 @@ def test_predict_with_an_analytic_model_does_not_wait_for_avalanche(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "p59,Ships" in (tmp_path / "labels.csv").read_text()
+    found, expected = pd.read_csv(tmp_path / "labels.csv"), model.answers(graph)
+    pd.testing.assert_frame_equal(
+        found, expected[found.columns], check_dtype=False, atol=1e-3
+    )
     imported = {line.split()[-1] for line in done.stderr.splitlines() if line}
-    assert "torch" in imported and not {"avalanche", "sklearn"} & imported
+    assert (
+        "torch" in imported
+        and not {"avalanche", "sklearn", "torch_geometric"} & imported
+    )

@@ -13,6 +13,7 @@ from avalanche_ext.core.storage import MANIFEST, saved_kind
 from avalanche_ext.core.table_files import table_files
 from avalanche_ext.experiments.fingerprints import data_files
 from avalanche_ext.methods.analytic.answers import SavedLearner
+from benchmarks_graph.graph.pyg import PlainGraph
 from benchmarks_graph.readers import read_as
 from benchmarks_graph.readers.molecule_table import MoleculeTable
 
@@ -72,9 +73,8 @@ def _for_nodes(
         isinstance(strategy, SavedLearner),
     )
     reading = reading.after(strategy._inputs.get("reading") if files else None)
-    graph = read_as(
-        data, reading, strategy._inputs["directed"], None if is_analytic else False
-    )
+    labelled, kind = (None, PlainGraph) if is_analytic else (False, None)
+    graph = read_as(data, reading, strategy._inputs["directed"], labelled, kind)
     for key in () if is_analytic else ("time", "edge_time"):
         graph.pop(key, None)
     with naming_the_file(files.get("nodes", data)):

@@ -1,12 +1,17 @@
 """Making sure that a graph's feature columns are those that a model knows."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
-from torch_geometric.data import Data
 
 from avalanche_ext.core.errors import DataError
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 __all__ = ["check_features", "with_feature_order"]
 

@@ -1,22 +1,32 @@
 """PyG graphs as they come, checked and brought into one form."""
 
+from __future__ import annotations
+
 import copy
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, Dataset, HeteroData
-from torch_geometric.utils import is_sparse, to_edge_index
 
 from avalanche_ext.core.errors import DataError
 from benchmarks_graph.graph.given import Given
 from benchmarks_graph.graph.sparse import to_scipy_csr, to_torch_csr
 
-__all__ = ["as_data", "checked_edges", "given_of", "host_features", "selected_nodes"]
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+__all__ = [
+    "PlainGraph",
+    "as_data",
+    "checked_edges",
+    "given_of",
+    "host_features",
+    "selected_nodes",
+]
 
 #: Below this share of non-zero features, sparse products beat dense ones.
 _SPARSE_BELOW = 0.2
@@ -32,11 +42,22 @@ _NEVER_PASSED = (
 _NAMES = "class_names", "feature_names", "node_ids"
 
 
-def as_data(data: Any) -> Data:
-    """A shallow copy that has tensors for arrays, and ``edge_index`` for ``adj_t``.
+class PlainGraph(SimpleNamespace):
+    """Stands in for a reader's ``Data`` in ``predict``, since PyG is slow to import."""
 
-    :param data: a ``Data``, or a data set of one graph, whose transform then applies.
-    """
+    def items(self) -> list[tuple[str, Any]]:
+        return [item for item in vars(self).items() if not item[0].startswith("_")]
+
+    def __contains__(self, key: str) -> bool:
+        return getattr(self, key, None) is not None
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        setattr(self, key, value)
+
+
+def _one_graph(data: Any) -> Data:
+    from torch_geometric.data import Data, Dataset, HeteroData
+
     if isinstance(data, Dataset | list | tuple):
         if len(data) != 1:
             raise DataError(
@@ -53,7 +74,15 @@ def as_data(data: Any) -> Data:
         )
     if not isinstance(data, Data):
         raise DataError(f"A graph must be a PyG Data, not a {type(data).__name__}.")
-    data = copy.copy(data)
+    return data
+
+
+def as_data(data: Any) -> Data:
+    """A shallow copy that has tensors for arrays, and ``edge_index`` for ``adj_t``.
+
+    :param data: a ``Data``, or a data set of one graph, whose transform then applies.
+    """
+    data = copy.copy(data if isinstance(data, PlainGraph) else _one_graph(data))
     y = getattr(data, "y", None)
     if isinstance(y, np.ndarray | list | pd.Series | pd.Categorical):
         y = np.asarray(y)
@@ -96,6 +125,8 @@ def _as_tensor(key: str, value: Any) -> Any:
 
 
 def _read_matrix(data: Data) -> None:
+    from torch_geometric.utils import is_sparse, to_edge_index
+
     matrix = data.adj_t
     if isinstance(matrix, Tensor) and not is_sparse(matrix):
         matrix = matrix.to_sparse()
@@ -116,7 +147,7 @@ def given_of(data: Data, num_nodes: int) -> Given:
             is_hidden
             or not isinstance(value, Tensor)
             or not value.dim()
-            or is_sparse(value)
+            or value.layout != torch.strided
         ):
             continue
         is_of_edges = key in ("edge_weight", "edge_attr", "edge_type")
@@ -177,7 +208,8 @@ def checked_edges(data: Data, num_nodes: int) -> Tensor:
             raise DataError(
                 f"edge_index names node {node}, but x has {num_nodes} rows."
             )
-    return edges.as_tensor() if isinstance(edges, EdgeIndex) else edges
+    # PyG's EdgeIndex is a subclass that wraps the tensor.
+    return edges.as_tensor() if hasattr(edges, "as_tensor") else edges
 
 
 def selected_nodes(nodes: Any, num_nodes: int) -> Tensor:

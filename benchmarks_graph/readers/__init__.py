@@ -1,16 +1,17 @@
 """Files in, PyG graphs out."""
 
+from __future__ import annotations
+
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch_geometric.data import Data
 
 from avalanche_ext.core.origin import Origin
 from avalanche_ext.core.reading import Reading
@@ -23,6 +24,9 @@ from benchmarks_graph.readers.frames import frames_of
 from benchmarks_graph.readers.npz import read_npz
 from benchmarks_graph.readers.ogb import OGB_EDGES, Location, read_ogb
 from benchmarks_graph.readers.reddit import REDDIT_NODES, read_reddit
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 __all__ = ["graph_from_tables", "read_arrays", "read_as", "read_graph", "to_data"]
 
@@ -63,11 +67,15 @@ def read_graph(
 
 
 def read_as(
-    path: str | Path, reading: Reading, directed: bool, labelled: bool | None
+    path: str | Path,
+    reading: Reading,
+    directed: bool,
+    labelled: bool | None,
+    kind: Any = None,
 ) -> Data:
     """:func:`read_graph`, with the options for tables in one object."""
     data = to_data(
-        read_arrays(path, directed=directed, labelled=labelled, reading=reading)
+        read_arrays(path, directed=directed, labelled=labelled, reading=reading), kind
     )
     protocol = {
         "directed": directed,
@@ -156,11 +164,13 @@ def read_arrays(
         raise ValueError(f"{path} is damaged: {error}") from error
 
 
-def to_data(graph: GraphArrays) -> Data:
-    """``graph`` as PyG's ``Data``, sharing its memory where that is possible."""
+def to_data(graph: GraphArrays, kind: Any = None) -> Data:
+    """``graph`` as PyG's ``Data`` or as ``kind``, sharing its memory where it can."""
+    if kind is None:
+        from torch_geometric.data import Data as kind  # type: ignore[no-redef]
     features, edges = graph.features, torch.from_numpy(graph.edges)
     is_dense = isinstance(features, np.ndarray)
-    data = Data(
+    data = kind(
         x=torch.from_numpy(features) if is_dense else to_torch_csr(features),
         edge_index=edges.long() if edges.shape[1] <= _MOST_INT64_EDGES else edges,
         y=torch.from_numpy(graph.labels),

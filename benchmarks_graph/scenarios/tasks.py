@@ -1,16 +1,20 @@
 """From a graph's labels to the classes of each task."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Data
 
 from avalanche_ext.core.errors import DataError
 from benchmarks_graph.graph.stages import ClassName
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 __all__ = ["cut_tasks", "order_classes", "read_labels"]
 
