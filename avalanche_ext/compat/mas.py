@@ -17,5 +17,6 @@ class NonZeroLossPlugin(SupervisedPlugin):
     """Starts MAS's loss at the smallest float, which changes no gradient."""
 
     def after_forward(self, strategy: Any, **kwargs: Any) -> None:
-        if any(isinstance(plugin, MASPlugin) for plugin in strategy.plugins):
+        # Plugins are protocols, for which isinstance is too slow for every step.
+        if any(MASPlugin in type(plugin).__mro__ for plugin in strategy.plugins):
             strategy.loss += torch.finfo(strategy.loss.dtype).tiny

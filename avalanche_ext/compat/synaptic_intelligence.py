@@ -33,7 +33,10 @@ class CloneSnapshotsPlugin(SupervisedPlugin):
 
 
 def _affected(strategy: Any) -> Iterator[SynapticIntelligencePlugin]:
-    return (p for p in strategy.plugins if isinstance(p, SynapticIntelligencePlugin))
+    # Plugins are protocols, for which isinstance is too slow for every step.
+    return (
+        p for p in strategy.plugins if SynapticIntelligencePlugin in type(p).__mro__
+    )
 
 
 def _clone(snapshot: dict[str, Any]) -> None:

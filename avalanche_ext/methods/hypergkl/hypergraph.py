@@ -63,20 +63,29 @@ class KnowledgeHypergraph(nn.Module):
         earlier = order[: order.index(task)]
         return self.diversity([*earlier, task]) - self.diversity(earlier)
 
-    def decomposition_loss(self) -> Tensor:
-        """Eq. 5, as a mean. It pushes the skills apart, and is at least -1."""
+    def loss(self, incidence: Tensor) -> Tensor:
+        """Eq. 5 plus Eq. 6, which share one computation of the embeddings."""
         skills = self.embeddings()
+        return self.decomposition_loss(skills) + self.association_loss(
+            incidence, skills
+        )
+
+    def decomposition_loss(self, skills: Tensor | None = None) -> Tensor:
+        """Eq. 5, as a mean. It pushes the skills apart, and is at least -1."""
+        skills = self.embeddings() if skills is None else skills
         return -(skills - skills.mean(0)).square().sum(1).mean()
 
-    def associations(self, incidence: Tensor) -> Tensor:
+    def associations(self, incidence: Tensor, skills: Tensor | None = None) -> Tensor:
         """``[tasks, skills]``, how likely Eq. 6 finds each skill for these tasks."""
-        skills = self.embeddings()
+        skills = self.embeddings() if skills is None else skills
         tasks = self.aggregation(incidence @ skills / incidence.sum(1, keepdim=True))
         return (self.association(tasks) @ skills.T).sigmoid()
 
-    def association_loss(self, incidence: Tensor) -> Tensor:
+    def association_loss(
+        self, incidence: Tensor, skills: Tensor | None = None
+    ) -> Tensor:
         """Eq. 6, as a mean: how badly the embeddings explain ``incidence``."""
-        return (incidence - self.associations(incidence)).square().mean()
+        return (incidence - self.associations(incidence, skills)).square().mean()
 
     def by_use(self) -> list[int]:
         """All skills: the most used first, and among equals the newest."""

@@ -83,7 +83,4 @@ class HypergraphLossPlugin(MethodPlugin):
     def before_backward(self, strategy: Strategy[SkillNetwork], **kwargs: Any) -> None:
         if self.weight:
             hypergraph = strategy.model.hypergraph
-            association = hypergraph.association_loss(self._cache_incidence)
-            strategy.loss += self.weight * (
-                hypergraph.decomposition_loss() + association
-            )
+            strategy.loss += self.weight * hypergraph.loss(self._cache_incidence)
