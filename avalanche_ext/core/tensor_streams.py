@@ -46,6 +46,9 @@ class Samples(SharedData):
         """``[len(rows), ...]``, the inputs of these samples."""
         raise NotImplementedError
 
+    def expect_epochs(self) -> None:
+        """Prepare, if that pays, for being read many times over."""
+
     def resident_inputs(self, rows: Tensor, device: torch.device) -> Tensor | None:
         """The same inputs, if they can be cut from data that ``device`` keeps."""
         return None
@@ -110,6 +113,10 @@ class BatchedDataset(TaskAwareSupervisedClassificationDataset):
             DataAttribute(_Column(samples.labels), "targets"),
             DataAttribute(_Column(tasks), "targets_task_labels", use_in_getitem=True),
         ]
+        if len(samples):
+            # Avalanche's loader would find these by visiting every sample.
+            attributes[1]._uniques = {samples.task_label}
+            attributes[1]._val_to_idx = {samples.task_label: range(len(samples))}
         dataset = cls([samples], data_attributes=attributes)
         dataset._sources = [samples]
         return dataset

@@ -53,14 +53,14 @@ class TaskIdAccuracy(PluginMetric[dict[str, float]]):
         if not getattr(model, "infers_task", False):
             return
         has_learned = getattr(model, "has_learned", lambda experience: True)
-        predicted = strategy.mb_output.argmax(dim=1).tolist()
+        predicted = strategy.mb_output.argmax(dim=1).cpu().numpy()
         for part, rows in parts_of(strategy.experience):
             if has_learned(part):
-                key, own = (stream, task_of(part)), set(_classes_of_task(part))
+                key, own = (stream, task_of(part)), list(_classes_of_task(part))
                 if key not in self._cache_begun:
                     self._cache_begun.add(key)
                     self._counts[key] = [0, 0]
-                self._counts[key][0] += sum(map(own.__contains__, predicted[rows]))
+                self._counts[key][0] += int((predicted[rows, None] == own).sum())
                 self._counts[key][1] += len(predicted[rows])
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:

@@ -22,6 +22,28 @@ __all__ = [
 
 #: In a larger graph, a task's own work outweighs that of Avalanche's loop.
 _MOST_JOINED_NODES = 50_000
+_OWN_METRICS = set(map(type, continual_metrics()))
+
+
+def _step_hook(name: str) -> Any:
+    def hook(scorer: Any, strategy: Any, **kwargs: Any) -> None:
+        # Our metrics and a run's loggers have no use for these hooks.
+        if scorer._metric_values or not set(map(type, scorer.metrics)) <= _OWN_METRICS:
+            scorer._update_metrics_and_loggers(strategy, name)
+
+    return hook
+
+
+class _Scorer(EvaluationPlugin):
+    """Avalanche's evaluator copies the experience in every hook of every step."""
+
+    before_forward = _step_hook("before_forward")
+    after_forward = _step_hook("after_forward")
+    before_backward = _step_hook("before_backward")
+    after_backward = _step_hook("after_backward")
+    before_update = _step_hook("before_update")
+    after_update = _step_hook("after_update")
+    after_training_iteration = _step_hook("after_training_iteration")
 
 
 def make_scorer(kind: TaskKind) -> EvaluationPlugin:
@@ -29,7 +51,7 @@ def make_scorer(kind: TaskKind) -> EvaluationPlugin:
     metrics = continual_metrics(kind.is_balanced)
     # A run from a saved model trains every task of its stream, known or not.
     metrics[0].counts_loaded_tasks = False
-    scorer = EvaluationPlugin(metrics, loggers=[BaseLogger()], collect_all=False)
+    scorer = _Scorer(metrics, loggers=[BaseLogger()], collect_all=False)
     scorer.costs = Costs()
     return scorer
 

@@ -11,7 +11,7 @@ from avalanche.benchmarks.utils.data_loader import (
 )
 from torch import Tensor
 
-from avalanche_ext.core.experiences import complete
+from avalanche_ext.core.experiences import complete, is_piece
 from avalanche_ext.core.tensor_streams import BatchedDataset, sent, take
 from avalanche_ext.plugins.base import MethodPlugin, Strategy, Turn
 from benchmarks_graph.graph.graph_set import GraphSet
@@ -99,6 +99,10 @@ class BatchLoaderPlugin(MethodPlugin):
 
     def before_training_exp(self, strategy: Strategy[Any], **kwargs: Any) -> None:
         _swap(strategy, TaskBalancedDataLoader)
+        sources = getattr(strategy.adapted_dataset, "sources", ())
+        is_long = strategy.train_epochs > 1 and not is_piece(strategy.experience)
+        if len(sources) == 1 and is_long and strategy.device.type == "cpu":
+            sources[0].expect_epochs()
 
     def before_training_epoch(self, strategy: Strategy[Any], **kwargs: Any) -> None:
         # ReplayPlugin runs after this one, so its loader is not there any earlier.

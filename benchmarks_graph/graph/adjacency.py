@@ -21,8 +21,9 @@ def edge_matrix(edge_index: Tensor, num_nodes: int) -> sp.csr_array:
     """A boolean matrix with a row per target, without repeats or self loops."""
     matrix = sp.csr_array((num_nodes, num_nodes), dtype=bool)
     for edges in edge_index.cpu().split(_EDGES_AT_ONCE, dim=1):
-        source, target = edges[:, edges[0] != edges[1]].int().numpy()
-        entries = np.ones(len(source), dtype=bool), (target, source)
+        source, target = edges.int().numpy()
+        # A loop is stored as False, which the sum drops.
+        entries = source != target, (target, source)
         matrix = matrix + sp.csr_array(entries, shape=matrix.shape)
     return matrix
 

@@ -7,14 +7,20 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from avalanche.evaluation.metrics import loss_metrics
+from avalanche.training import Naive
 from matplotlib import colormaps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from avalanche_ext import graph_arguments
 from avalanche_ext.cli import main
 from avalanche_ext.core.settled import Settled
+from avalanche_ext.core.task_kinds import NODE_CLASSES
 from avalanche_ext.evaluation.figures import matrix_image
 from avalanche_ext.experiments import checkpoints, scoring
+from benchmarks_graph import node_benchmark
 from tests.cases import Case
+from tests.graphs import planted_graph
 from tests.test_resume import arguments
 
 
@@ -92,3 +98,16 @@ def test_tasks_in_one_batch_get_the_scores_that_they_get_alone(
     assert joining.called and "TaskAccuracy/test/001" in together[0]
     monkeypatch.setattr(scoring, "joined", list)
     assert together == scores(tmp_path / "alone")
+
+
+def test_a_metric_that_is_added_to_a_runs_evaluator_sees_every_step():
+    benchmark, scorer = (
+        node_benchmark(planted_graph()),
+        scoring.make_scorer(NODE_CLASSES),
+    )
+    scorer.metrics += loss_metrics(minibatch=True)
+    strategy = Naive(
+        **graph_arguments(benchmark.graph, train_epochs=2, evaluator=scorer)
+    )
+    metrics = strategy.train(benchmark.train_stream[0])
+    assert any(name.startswith("Loss_MB") for name in metrics)

@@ -234,9 +234,9 @@ class SkillNetwork(MultiHeadNetwork):
 
     def _run_skills(self, x: Tensor, weights: Tensor) -> Tensor:
         """The body's output, when each skill layer averages these skills."""
-        for layer, part in self._split(
-            weights.view(len(weights) * self.subnetworks, -1)
-        ):
+        if self.subnetworks > 1:
+            weights = weights.view(len(weights) * self.subnetworks, -1)
+        for layer, part in self._split(weights):
             layer.generated = part
         try:
             return self.body(x)

@@ -105,7 +105,9 @@ class PerTaskModel(Settled, DynamicModule):
         own = self.classes.tasks[task]
         if self.training:
             parts = self.cursor.locate(nodes)
-            self._require_latest(nodes)
+            # Without growing edges, one part holds one task.
+            is_one_task = len(parts) == 1 and graph.edges != "growing"
+            self._require_latest(on_host(nodes)[:1] if is_one_task else nodes)
             ((snapshot, _, rows),) = parts
             logits = self.task_logits(snapshot, task, rows)
             return (
