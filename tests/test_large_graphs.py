@@ -31,6 +31,7 @@ def count_all_as_large(monkeypatch):
             monkeypatch.setattr(module, "LARGE", 1)
     monkeypatch.setattr(large_arrays, "_BLOCK", 100)
     monkeypatch.setattr(logits_module, "_MANY_LOGITS", 1)
+    monkeypatch.setattr(sparse, "_LEAST_REUSE", 3)
     monkeypatch.setattr(stages, "_MOST_KEPT_FLOATS", 0)
 
 

@@ -68,6 +68,12 @@ class SparseMatrix:
     def to_dense(self) -> Tensor:
         return to_device(torch.from_numpy(self.host.toarray()), self.device)
 
+    def gains_by_tiles(self, dense: Tensor) -> bool:
+        """Whether each tile would serve many rows, and give each many entries."""
+        tiles = math.ceil(len(dense) / _TILE_ROWS)
+        reuse = self.host.nnz / max(len(dense), tiles * self.shape[0], 1)
+        return dense.numel() >= LARGE and reuse >= _LEAST_REUSE
+
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense)
 
@@ -78,10 +84,7 @@ class _Product(torch.autograd.Function):
         ctx.matrix = matrix
         if dense.is_cuda or dense.shape[1] < _WIDE:
             return matrix.tensor @ dense.contiguous()
-        # Tiles pay where each serves many rows, and gives each of them many entries.
-        tiles = math.ceil(len(dense) / _TILE_ROWS)
-        reuse = matrix.host.nnz / max(len(dense), tiles * matrix.shape[0], 1)
-        if dense.numel() >= LARGE and reuse >= _LEAST_REUSE:
+        if matrix.gains_by_tiles(dense):
             return _tiled_product(matrix.host, dense)
         return _bag_product(matrix.tensor, dense)
 

@@ -129,8 +129,9 @@ class NodeFeatures(nn.Module):
                 self.scaler(self._filled(wide)) if is_narrow else self._project(inputs)
             )
             own = around[kept]
-            for hop in hops[:-1]:
-                around = SparseMatrix(hop) @ around
+            # In tiles, a hop for all nodes costs less than one for a quarter of them.
+            while hops[1:] or (hops and SparseMatrix(hops[0]).gains_by_tiles(around)):
+                around = SparseMatrix(hops.pop(0)) @ around
         if len(self.centre):
             with np.errstate(over="ignore"):
                 scaled = (
