@@ -99,7 +99,7 @@ class BatchLoaderPlugin(MethodPlugin):
 
     def before_training_exp(self, strategy: Strategy[Any], **kwargs: Any) -> None:
         _swap(strategy, TaskBalancedDataLoader)
-        sources = getattr(strategy.adapted_dataset, "sources", ())
+        sources = getattr(strategy.adapted_dataset, "sources", [])
         is_long = strategy.train_epochs > 1 and not is_piece(strategy.experience)
         if len(sources) == 1 and is_long and strategy.device.type == "cpu":
             sources[0].expect_epochs()

@@ -117,7 +117,7 @@ def joined(experiences: Sequence[Any]) -> Any:
     It is for evaluation. Our metrics score each part on its own.
     """
     samples = [experience.dataset.sources[0] for experience in experiences]
-    nodes = torch.cat([part.nodes for part in samples])
+    nodes = torch.cat([part.inputs(torch.arange(len(part))) for part in samples])
     labels = torch.cat([part.labels for part in samples])
     bounds = pairwise(accumulate(map(len, samples), initial=0))
     whole = copy.copy(experiences[-1])
