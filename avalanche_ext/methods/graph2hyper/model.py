@@ -215,7 +215,9 @@ class Graph2HyperModel(PerTaskModel):
     def _encode(self, snapshot: Snapshot) -> _Encoded:
         device, encoder = self.device, self.encoder
         if not snapshot.fits(device):
-            device, encoder = torch.device("cpu"), copy.deepcopy(encoder).cpu()
+            # PyG 2.5 draws random weights when it copies a layer.
+            with torch.random.fork_rng([]):
+                device, encoder = torch.device("cpu"), copy.deepcopy(encoder).cpu()
         scaled = self.scaled(snapshot)
         x, adjacency = scaled.inputs(device)
         is_shared = type(encoder) is SGC and encoder.layers == self._gate_steps
