@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from avalanche_ext.core.devices import to_device
 from avalanche_ext.methods.hypergkl.decoder import SkillDecoder
 from avalanche_ext.methods.hypergkl.hypergraph import KnowledgeHypergraph
-from avalanche_ext.methods.hypergkl.skill_layer import SkillLayer
+from avalanche_ext.methods.hypergkl.skill_layer import SkillLayer, unpack
 from avalanche_ext.models.vision.layers import Operation, weight_layers
 from avalanche_ext.models.vision.multi_head import MultiHeadNetwork
 from avalanche_ext.models.vision.networks import is_fresh
@@ -236,12 +236,16 @@ class SkillNetwork(MultiHeadNetwork):
         """The body's output, when each skill layer averages these skills."""
         if self.subnetworks > 1:
             weights = weights.view(len(weights) * self.subnetworks, -1)
-        for layer, part in self._split(weights):
-            layer.generated = part
+        layers = self.skill_layers.values()
+        if len(weights) > 1 and not any(s.rank or s.rectify for s in layers):
+            # The mean of linear outputs is the output of the mean weights.
+            weights = weights.mean(0, keepdim=True)
+        for layer, generated in zip(layers, unpack(weights, layers), strict=True):
+            layer.generated = generated
         try:
             return self.body(x)
         finally:
-            for layer in self.skill_layers.values():
+            for layer in layers:
                 layer.generated = None
 
     def _task_size(self, task: int) -> int:
@@ -266,8 +270,9 @@ class SkillNetwork(MultiHeadNetwork):
     def _plain_body(self, weights: Tensor, task: int | str) -> nn.Module:
         """These skills as plain layers, with the normalisation of ``task``."""
         body = copy.deepcopy(self.body)
-        parts = self._split(weights.view(len(weights) * self.subnetworks, -1))
-        for name, (layer, part) in zip(self.skill_layers, parts, strict=True):
+        rows = weights.view(len(weights) * self.subnetworks, -1)
+        parts = unpack(rows, self.skill_layers.values())
+        for (name, layer), part in zip(self.skill_layers.items(), parts, strict=True):
             body.set_submodule(name, layer.export(part))
         for name, norm in self.norms.items():
             body.set_submodule(name, copy.deepcopy(norm.copies[str(task)]))

@@ -1,7 +1,7 @@
 """A dense or convolutional layer whose weights come from skills."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from avalanche_ext.models.vision.layers import Operation
 from avalanche_ext.models.vision.projected_layer import GeneratedLayer
 
-__all__ = ["MeanOfLayers", "SkillLayer"]
+__all__ = ["MeanOfLayers", "SkillLayer", "unpack"]
+
+#: One skill's part of a layer: the weight, its second factor, and the bias.
+_Weights = tuple[Tensor, Tensor | None, Tensor | None]
 
 
 class SkillLayer(GeneratedLayer):
@@ -32,8 +35,8 @@ class SkillLayer(GeneratedLayer):
         self.operation = operation
         self.rank = rank
         self.rectify = rectify
-        #: ``[skills, size]``, set for the length of one forward pass.
-        self.generated: Tensor | None = None
+        #: Each skill's weights, set for the length of one forward pass.
+        self.generated: Sequence[_Weights] | None = None
         #: ``[fan_in, fan_in]``, set while a task may refine the skills that it reuses.
         self.projector: Tensor | None = None
         outputs, fan_in = operation.shape[0], math.prod(operation.shape[1:])
@@ -84,20 +87,18 @@ class SkillLayer(GeneratedLayer):
     def forward(self, x: Tensor) -> Tensor:
         if self.generated is None:
             raise RuntimeError("A skill layer runs only inside its SkillNetwork.")
-        generated, outputs = self.generated, []
-        if len(generated) > 1 and self.rank is None and not self.rectify:
-            generated = generated.mean(0, keepdim=True)
-        for weight, mixer, bias in self._unpack(generated):
+        outputs = []
+        for weight, mixer, bias in self.generated:
             if mixer is not None:
                 weight = self._product(weight, mixer)
             output = self.operation(x, weight, bias)
             outputs.append(output.relu() if self.rectify else output)
         return _mean(outputs)
 
-    def export(self, generated: Tensor) -> nn.Module:
-        """Plain layers that compute the same with these ``[skills, size]`` weights."""
+    def export(self, generated: Sequence[_Weights]) -> nn.Module:
+        """Plain layers that compute the same with these skills' weights."""
         layers = []
-        for weight, mixer, bias in self._unpack(generated):
+        for weight, mixer, bias in generated:
             if mixer is None:
                 steps = [self.operation.module(weight, bias)]
             elif self.keeps:
@@ -114,15 +115,19 @@ class SkillLayer(GeneratedLayer):
             layers.append(nn.Sequential(*steps, *[nn.ReLU()] * self.rectify))
         return layers[0] if len(layers) == 1 else MeanOfLayers(layers)
 
-    def _unpack(
-        self, generated: Tensor
-    ) -> Iterator[tuple[Tensor, Tensor | None, Tensor | None]]:
-        # Unlike iterating, a view needs no copy in the backward pass.
-        for skill in generated if len(generated) > 1 else [generated.view(-1)]:
-            parts = skill.split([length for length, _ in self._parts])
-            weight = parts[0].view(-1, *self.operation.shape[1:])
-            mixer = None if self.rank is None else parts[1].view(-1, self.rank)
-            yield weight, mixer, parts[-1] if self.operation.has_bias else None
+    def _take(self, parts: Iterator[Tensor]) -> _Weights:
+        weight = next(parts).view(-1, *self.operation.shape[1:])
+        mixer = None if self.rank is None else next(parts).view(-1, self.rank)
+        return weight, mixer, next(parts) if self.operation.has_bias else None
+
+
+def unpack(skills: Tensor, layers: Collection[SkillLayer]) -> list[list[_Weights]]:
+    """For each layer, its weights in each of the ``[skills, F]`` rows."""
+    # Each cut costs a copy in the backward pass, so there is one for all layers.
+    lengths = [length for layer in layers for length, _ in layer._parts]
+    rows = skills if len(skills) > 1 else [skills.view(-1)]
+    parts = [iter(row.split_with_sizes(lengths)) for row in rows]
+    return [[layer._take(skill) for skill in parts] for layer in layers]
 
 
 class MeanOfLayers(nn.ModuleList):
