@@ -1,9 +1,15 @@
+import random
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
+import pytest
+import torch
 
 from avalanche_ext import Analytic
+from avalanche_ext.core import user_code
+from avalanche_ext.core.imports import late_import
 from benchmarks_graph import read_graph
 from tests.shop import catalogue, chain, export
 
@@ -43,6 +49,28 @@ def test_importing_changes_no_global_state_and_a_run_prints_no_warning(tmp_path)
     )
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "load", [late_import, lambda name: user_code.load(f"{name}.py:draw")]
+)
+def test_a_module_that_draws_or_seeds_leaves_the_seeds_draws(
+    load, tmp_path, monkeypatch
+):
+    def draws(between):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        between()
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    (tmp_path / "restless.py").write_text(
+        "import random, numpy, torch\n"
+        "draw = random.random\n"
+        "draw(), numpy.random.rand(), torch.manual_seed(7)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "restless", raising=False)
+    assert draws(lambda: load("restless")) == draws(lambda: None)
 
 
 def test_predict_with_an_analytic_model_waits_for_no_slow_library(tmp_path):

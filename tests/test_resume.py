@@ -126,6 +126,14 @@ def test_a_killed_run_resumes_bit_for_bit(case, tmp_path):
     assert outcome(out) == undisturbed(case, tmp_path)
 
 
+def test_the_first_run_in_a_process_equals_later_ones(tmp_path):
+    # A-GEM draws from Python's generator, and digits-graph imports a library that does.
+    case = Case("digits-graph", "agem")
+    assert run(case, tmp_path / "first")[0] == 0
+    undisturbed(case, tmp_path / "earlier")
+    assert outcome(tmp_path / "first") == undisturbed(case, tmp_path)
+
+
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path):
     out = tmp_path / "full"
     status, errors = run(NODE_ROUTING, out, sabotage_checkpoint, 1, "full disk")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.core.task_kinds import NODE_PERIODS
 
 __all__ = ["answers", "metric_of", "score"]
@@ -29,11 +30,10 @@ def score(metric: str, given: Tensor, labels: Tensor) -> float:
     """From 0 to 1. Labels of one kind have no ROC-AUC, which then counts as 0.5."""
     truth = labels.numpy()
     if metric == "roc_auc":
-        from sklearn.metrics import roc_auc_score  # Slow to import.
-
         if truth.min() == truth.max():
             return 0.5
-        return float(roc_auc_score(truth, given.float().numpy()))
+        metrics = late_import("sklearn.metrics")
+        return float(metrics.roc_auc_score(truth, given.float().numpy()))
     groups = truth if metric == "balanced_accuracy" else np.zeros_like(truth)
     sizes, hits = np.bincount(groups), np.bincount(groups, given.numpy() == truth)
     return fmean(hits[sizes > 0] / sizes[sizes > 0])

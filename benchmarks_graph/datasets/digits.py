@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from torch_geometric.data import Data
 
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.core.tensor_streams import Origin
 from benchmarks_graph.readers import to_data
 from benchmarks_graph.readers.arrays import GraphArrays, simple_edges
@@ -31,9 +32,7 @@ def digits_graph() -> Data:
 
 @cache
 def _digits() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    from sklearn.datasets import load_digits  # Slow to import.
-
-    pixels, labels = load_digits(return_X_y=True)
+    pixels, labels = late_import("sklearn.datasets").load_digits(return_X_y=True)
     distances = cdist(pixels, pixels, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
     # Distances often tie; a stable sort gives every machine the same graph.

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.core.reading import Reading
 from avalanche_ext.core.shared_data import digest_of
 
@@ -71,8 +72,7 @@ class NodeTable:
             )
             names += [f"embedding {k}" for k in range(blocks[-1].shape[1])]
         if rest := [name for name in self.words if name not in texts]:
-            from sklearn.preprocessing import normalize  # Slow to import.
-
+            normalize = late_import("sklearn.preprocessing").normalize
             parts = (hashed(n, self.kinds[n], self.words[n], _HASHED) for n in rest)
             blocks.append(normalize(sum(map(normalize, parts))))
             names += [f"word {k}" for k in range(_HASHED)]
@@ -95,7 +95,7 @@ class NodeTable:
         )
         if (model, texts) not in self._cache_embedded:
             try:
-                from sentence_transformers import SentenceTransformer
+                library = late_import("sentence_transformers")
             except ImportError:
                 raise ValueError(
                     "embeddings needs sentence-transformers. Install it with `pip "
@@ -103,7 +103,7 @@ class NodeTable:
                 ) from None
             # Loading a model draws random numbers, which a run's seed must not feel.
             with torch.random.fork_rng(devices=[]):
-                encoder = SentenceTransformer(model)
+                encoder = library.SentenceTransformer(model)
             vectors = encoder.encode(list(texts), normalize_embeddings=True)
             self._cache_embedded[model, texts] = np.asarray(vectors, dtype=np.float32)
         return self._cache_embedded[model, texts]
@@ -111,8 +111,7 @@ class NodeTable:
 
 def hashed(name: str, kind: str, cells: Sequence[str], width: int) -> sp.csr_array:
     """``[N, width]``: 1 for a cell's category, or 1 + ln(count) for each word."""
-    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import.
-
+    text = late_import("sklearn.feature_extraction.text")
     options: dict[str, Any] = {"token_pattern": r"(?u)\b\w+\b", "stop_words": "english"}
     if kind == "category":
         # A spreadsheet drops the leading zeros of codes.
@@ -121,7 +120,7 @@ def hashed(name: str, kind: str, cells: Sequence[str], width: int) -> sp.csr_arr
                 [f"{name}={cell.lstrip('0')}".casefold()] * bool(cell)
             )
         }
-    hasher = HashingVectorizer(
+    hasher = text.HashingVectorizer(
         n_features=width, norm=None, alternate_sign=False, dtype=np.float32, **options
     )
     counts = sp.csr_array(hasher.transform(cells))

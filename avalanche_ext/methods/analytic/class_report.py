@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.methods.analytic.known_labels import propagate_labels
 from avalanche_ext.methods.analytic.months import Month
 from benchmarks_graph.graph.stages import ClassName
@@ -17,8 +18,7 @@ def class_report(
     month: Month, nodes: Tensor, truth: Sequence[ClassName], uses_labels: bool
 ) -> dict[str, Any]:
     """Entries for ``result.json``, from nodes whose labels ``month`` does not hold."""
-    from sklearn.metrics import precision_recall_fscore_support  # Slow to import.
-
+    metrics = late_import("sklearn.metrics")
     learner = month.learner
     known = month.known_labels.index_fill(0, nodes, -1)
     spread = propagate_labels(month.smoothing, known, len(learner.names))[nodes]
@@ -33,7 +33,7 @@ def class_report(
     report: dict[str, Any] = {"class_scores": rows}
     for prefix, scores in answers.items():
         given = scores.argmax(dim=1).numpy()
-        found = precision_recall_fscore_support(
+        found = metrics.precision_recall_fscore_support(
             actual, given, labels=classes, zero_division=0
         )
         for row, precision, recall, _, size in zip(rows, *found, strict=True):

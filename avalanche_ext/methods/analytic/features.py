@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.methods.analytic.inputs import HASHED, Inputs, Schema
 from avalanche_ext.models.graph.feature_scaler import FeatureScaler
 from benchmarks_graph.graph.sparse import SparseMatrix
@@ -192,8 +193,7 @@ class NodeFeatures(nn.Module):
         return wide
 
     def _project(self, inputs: Inputs) -> np.ndarray:
-        from sklearn.preprocessing import normalize as unit_rows  # Slow to import.
-
+        unit_rows = late_import("sklearn.preprocessing").normalize
         parts = []
         if inputs.wide is not None:
             x = self.scaler(self._filled(inputs.wide))

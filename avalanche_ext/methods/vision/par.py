@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate, one_hot
 
 from avalanche_ext.core import user_code
+from avalanche_ext.core.imports import late_import
 from avalanche_ext.methods.declaration import (
     Paper,
     VisionMethod,
@@ -182,7 +183,7 @@ def _load_extractor(name: str) -> Callable[[Tensor], Tensor]:
         if user_code.is_reference(name):
             return user_code.construct(name, {}, {}).eval()
         try:
-            import timm
+            timm = late_import("timm")
         except ImportError:
             raise ValueError(
                 f"extractor={name} needs timm: pip install 'avalanche-ext[pretrained]'."
