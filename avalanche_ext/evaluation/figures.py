@@ -3,18 +3,16 @@
 from functools import lru_cache
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 __all__ = ["matrix_image"]
 
 _COLOURS = "viridis"
-#: A longer axis grows by this many cells at once, so that pictures can share a frame.
-_STRIDE = 10
 
 
 def matrix_image(
@@ -22,27 +20,42 @@ def matrix_image(
 ) -> Image.Image:
     """Draw values between 0 and 1 as a heat map, with NaN left blank."""
     values = np.asarray(matrix, dtype=float)
-    room = [(0, -size % _STRIDE if size > _STRIDE else 0) for size in values.shape]
-    values = np.pad(values, room, constant_values=np.nan)
-    frame, (left, top, right, bottom) = _frame(values.shape, title, xlabel, ylabel)
+    frame, (left, top, right, bottom) = _frame(title, xlabel, ylabel)
     cells = Image.fromarray(colormaps[_COLOURS](values, bytes=True))
     cells = cells.resize((right - left, bottom - top), Image.Resampling.NEAREST)
     picture = frame.copy()
     picture.paste(cells, (left, top), mask=cells)
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.truetype(str(font_manager.findfont("DejaVu Sans")), 12)
+    for text, y in _ticks(values.shape[0], top, bottom):
+        pen.line((left - 5, y, left - 1, y), "black")
+        pen.text((left - 8, y), text, "black", font, anchor="rm")
+    for text, x in _ticks(values.shape[1], left, right):
+        pen.line((x, bottom, x, bottom + 4), "black")
+        pen.text((x, bottom + 8), text, "black", font, anchor="mt")
     return picture
 
 
+def _ticks(count: int, start: int, end: int) -> list[tuple[str, int]]:
+    """A few round cell numbers, each with the pixel at its cell's middle."""
+    locator = MaxNLocator(6, integer=True, min_n_ticks=1)
+    return [
+        (str(round(cell)), round(start + (end - start) * (cell + 0.5) / count))
+        for cell in locator.tick_values(-0.5, count - 0.5)
+        if 0 <= cell < count
+    ]
+
+
 @lru_cache(maxsize=8)
-def _frame(
-    shape: tuple[int, ...], title: str, xlabel: str, ylabel: str
-) -> tuple[Image.Image, list[int]]:
-    """Empty axes, which take longer to draw than a small task, and their pixels."""
+def _frame(title: str, xlabel: str, ylabel: str) -> tuple[Image.Image, list[int]]:
+    """Empty axes and their pixels. They take longer to draw than a small task, so they
+    have no ticks, and matrices of every size share them."""
     figure = Figure(figsize=(4.4, 3.8), dpi=90)
     axes = figure.add_axes((0.14, 0.14, 0.7, 0.76))
-    cells = axes.imshow(np.full(shape, np.nan), _COLOURS, vmin=0, vmax=1, aspect="auto")
-    axes.set(title=title, xlabel=xlabel, ylabel=ylabel)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    cells = axes.imshow([[np.nan]], _COLOURS, vmin=0, vmax=1, aspect="auto")
+    axes.set(title=title, xticks=[], yticks=[])
+    axes.set_xlabel(xlabel, labelpad=20)
+    axes.set_ylabel(ylabel, labelpad=28)
     figure.colorbar(cells, cax=figure.add_axes((0.87, 0.14, 0.03, 0.76)), ticks=[0, 1])
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
