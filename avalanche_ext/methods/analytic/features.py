@@ -176,8 +176,12 @@ class NodeFeatures(nn.Module):
                 p, q = views.own[chunk].to(device), q.to(device)
                 p, q = (p, q) if signs is None else (p @ signs, q @ signs)
                 p, q = normalize(p, out=p), normalize(q, out=q)
-                z = (p - q).roll(1, dims=1).mul_(0.5).add_(p, alpha=0.7).add_(q)
-                blocks.append(normalize(z, out=z).add_(z.abs(), alpha=0.2))
+                # Fresh memory costs more than this arithmetic, so z alone is new.
+                z = torch.empty_like(p)
+                torch.sub(p[:, :-1], q[:, :-1], out=z[:, 1:])
+                z[:, 0] = p[:, -1] - q[:, -1]
+                normalize(z.mul_(0.5).add_(p, alpha=0.7).add_(q), out=z)
+                blocks.append(z.add_(torch.abs(z, out=p), alpha=0.2))
             if views.numbers is not None:
                 numbers = views.numbers[chunk].to(device)
                 waves = torch.addmm(self.waves[-1], numbers, self.waves[:-1]).cos_()
@@ -193,7 +197,6 @@ class NodeFeatures(nn.Module):
         return wide
 
     def _project(self, inputs: Inputs) -> np.ndarray:
-        unit_rows = late_import("sklearn.preprocessing").normalize
         parts = []
         if inputs.wide is not None:
             x = self.scaler(self._filled(inputs.wide))
@@ -205,7 +208,7 @@ class NodeFeatures(nn.Module):
         if inputs.words:
             # A text has unit length. A category weighs less, and a unique one little.
             words = sum(
-                unit_rows(weighted) if kind == "text" else weighted / 2
+                _unit_rows(weighted) if kind == "text" else weighted / 2
                 for kind, counts, rarity in zip(
                     self.kinds,
                     inputs.words,
@@ -224,7 +227,7 @@ class NodeFeatures(nn.Module):
                 ]
             )
             parts.append((words @ self._sparse_signs(HASHED)).toarray())
-        joined = sum(map(unit_rows, parts)) if len(parts) > 1 else parts[0]
+        joined = sum(map(_unit_rows, parts)) if len(parts) > 1 else parts[0]
         return np.asarray(joined, dtype=np.float32)
 
     def _bits(self, count: int) -> np.ndarray:
@@ -254,6 +257,10 @@ class NodeFeatures(nn.Module):
                 f"{num_nodes:,} nodes, and {free / 2**30:.1f} GB is free. Lower its "
                 "size."
             )
+
+
+def _unit_rows(rows: Any) -> Any:
+    return late_import("sklearn.preprocessing").normalize(rows)
 
 
 def _hops_to(
