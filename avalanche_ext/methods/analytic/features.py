@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -230,24 +231,14 @@ class NodeFeatures(nn.Module):
         joined = sum(map(_unit_rows, parts)) if len(parts) > 1 else parts[0]
         return np.asarray(joined, dtype=np.float32)
 
-    def _bits(self, count: int) -> np.ndarray:
-        # NumPy promises this stream for every release, so R is never stored.
-        return np.random.PCG64(int(self.seed)).random_raw(count)
-
     def _dense_signs(self) -> np.ndarray:
         shape = self.scaler.scale.numel(), self.projected_size
-        words = self._bits(math.prod(shape) // 64 + 1).astype("<u8")
+        words = _bits(int(self.seed), math.prod(shape) // 64 + 1).astype("<u8")
         bits = np.unpackbits(words.view(np.uint8), count=math.prod(shape))
         return bits.reshape(shape).astype(np.float32) - 0.5
 
     def _sparse_signs(self, width: int) -> sp.csr_array:
-        bits = self._bits(width * _SIGNS)
-        signs = (bits & 1).astype(np.float32) - 0.5
-        columns = ((bits >> 1) % self.projected_size).astype(np.int32)
-        starts = np.arange(0, len(bits) + 1, _SIGNS)
-        return sp.csr_array(
-            (signs, columns, starts), shape=(width, self.projected_size)
-        )
+        return _sparse_signs(int(self.seed), width, self.projected_size)
 
     def _require_memory(self, num_nodes: int, width: int) -> None:
         needed = 12 * num_nodes * width
@@ -257,6 +248,21 @@ class NodeFeatures(nn.Module):
                 f"{num_nodes:,} nodes, and {free / 2**30:.1f} GB is free. Lower its "
                 "size."
             )
+
+
+def _bits(seed: int, count: int) -> np.ndarray:
+    # NumPy promises this stream for every release, so R is never stored.
+    return np.random.PCG64(seed).random_raw(count)
+
+
+# Drawing them would take a quarter of the time to answer for a few nodes.
+@lru_cache(maxsize=2)
+def _sparse_signs(seed: int, width: int, size: int) -> sp.csr_array:
+    bits = _bits(seed, width * _SIGNS)
+    signs = (bits & 1).astype(np.float32) - 0.5
+    columns = ((bits >> 1) % size).astype(np.int32)
+    starts = np.arange(0, len(bits) + 1, _SIGNS)
+    return sp.csr_array((signs, columns, starts), shape=(width, size))
 
 
 def _unit_rows(rows: Any) -> Any:
