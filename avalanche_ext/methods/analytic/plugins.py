@@ -71,8 +71,8 @@ class NodeRoutingPlugin(RoutingPlugin):
         known = range(len(self.classes.names))
         logits = torch.zeros(len(nodes), len(known), device=nodes.device)
         parts, has_arrived = cursor_of(strategy.model).locate_all(nodes)
-        for snapshot, positions, rows in parts:
-            logits[positions] = self.router.logits(snapshot, rows).to(logits)
+        found = self.router.joint_logits([(part, rows) for part, _, rows in parts])
+        logits[torch.cat([positions for _, positions, _ in parts])] = found.to(logits)
         logits = self.classes.as_logits(logits, graph, known)
         strategy.mb_output = for_evaluation(logits, has_arrived)
 

@@ -5,7 +5,7 @@ Memorization and Privacy Protection" and "RanPAC: Random Projections and Pre-tra
 Models for Continual Learning", which AL-GNN brought to graphs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
 import torch
@@ -147,6 +147,14 @@ class RidgeRouter(nn.Module):
     def logits(self, snapshot: Snapshot, rows: Tensor) -> Tensor:
         """The scores, on a scale where their softmax serves as a confidence."""
         return _SHARPNESS * self(snapshot, rows)
+
+    def joint_logits(self, parts: Sequence[tuple[Snapshot, Tensor]]) -> Tensor:
+        """:meth:`logits` for rows of several graphs, one graph below the other."""
+        if any(snapshot.num_nodes > _FEW_NODES for snapshot, _ in parts):
+            return torch.cat([self.logits(*part) for part in parts])
+        # Waking the threads for each small graph would cost more than its product.
+        vectors = [self._all_vectors(snapshot)[rows] for snapshot, rows in parts]
+        return _SHARPNESS * (torch.cat(vectors) @ self.weight)
 
     def inference_parameter_count(self) -> int:
         return self.weight.numel()
