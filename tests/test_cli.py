@@ -43,6 +43,13 @@ def write_folder(folder, classes, labelled, seed=0, columns=range(24)):
     return {name: NAMES[y] for name, y in zip(ids, data.y.tolist(), strict=True)}
 
 
+def test_list_says_that_a_limit_of_zero_is_none(capsys):
+    assert main(["list", "gem"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    (line,) = (line for line in lines if "steps_per_epoch=0" in line)
+    assert line.endswith("Takes a whole number from 1, or 0 for none.")
+
+
 def test_help_and_list_answer_without_torch():
     script = (
         "import contextlib, sys; from avalanche_ext.cli import main; main(['list'])\n"

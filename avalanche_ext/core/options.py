@@ -14,6 +14,7 @@ from pydantic import (
     PlainSerializer,
     TypeAdapter,
     ValidationError,
+    WithJsonSchema,
 )
 from typing_extensions import Self
 
@@ -52,6 +53,7 @@ Limit = Annotated[
     Size | None,
     BeforeValidator(lambda value: None if value in (0, "0") else value),
     PlainSerializer(lambda value: value or 0),
+    WithJsonSchema({"title": "a whole number from 1, or 0 for none"}),
 ]
 Reference = Annotated[str, Field(pattern=REFERENCE, title="module:Class")]
 
